@@ -1,0 +1,1 @@
+"""Messages, events, errors, and the protocols that the other layers meet through."""
