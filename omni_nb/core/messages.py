@@ -1,0 +1,144 @@
+"""A conversation as every layer sees it, whichever provider it is sent to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from omni_nb.core.tokens import IMAGE_TOKENS, MESSAGE_TOKENS, estimate, to_json
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: str  # base64
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which may not be JSON at all
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    thinking: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+    is_error: bool = False
+    # What a provider wants back untouched (reasoning, signatures), with the model it came from.
+    native: Json = field(default_factory=dict)
+
+    @cached_property
+    def tokens(self) -> int:
+        calls = sum(MESSAGE_TOKENS + estimate(call.name + call.arguments) for call in self.calls)
+        words = estimate(self.text) + estimate(self.thinking)
+        return MESSAGE_TOKENS + words + calls + IMAGE_TOKENS * len(self.images)
+
+    @cached_property
+    def encodings(self) -> dict[object, bytes]:
+        """This message in each wire format, so that a long history is encoded only once."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Example:
+    """A worked use of a tool, for models too small to learn it from the schema."""
+
+    prompt: str
+    arguments: Json
+    result: str = ""
+    answer: str = ""
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """What a model is told of a tool."""
+
+    name: str
+    description: str
+    parameters: Json
+    examples: tuple[Example, ...] = ()
+
+    @property
+    def schema(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return to_json(self.schema).encode()
+
+    @cached_property
+    def tokens(self) -> int:
+        return MESSAGE_TOKENS + estimate(self.encoded.decode())
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    must_answer: bool = False  # the tools stay, for the provider's cache, but may not be called
+    schema: Json | None = None  # a JSON Schema that the reply is held to
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens as the provider counted them. Cached and reasoning tokens are parts of the totals."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+Stop = Literal["end", "length", "filtered"]
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    usage: Usage = Usage()
+    stop: Stop = "end"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The corner of a DataFrame that is drawn."""
+
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    shape: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a call produced. The model gets the text and the images."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    tables: tuple[Table, ...] = ()
+    is_error: bool = False

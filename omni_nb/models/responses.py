@@ -1,0 +1,138 @@
+"""OpenAI's Responses API, used without server-side state."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable
+from dataclasses import replace
+from typing import Any
+
+from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
+from omni_nb.core.model import Deltas
+from omni_nb.core.tokens import to_json
+from omni_nb.models.openai_api import NO_VISION, OpenAIModel, replayable_arguments
+
+_TEXT = ("response.output_text.delta", "response.refusal.delta")
+_THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class ResponsesModel(OpenAIModel):
+    path = "/responses"
+
+    def encode(self, request: Request) -> bytes:
+        reasoning = {"effort": self.reasoning} if self.reasoning else None
+        if reasoning and self.reasoning != "none":
+            reasoning["summary"] = "auto"  # the only view of its thinking that OpenAI gives
+        options: Json = {
+            "store": False,
+            "instructions": request.system or None,
+            "reasoning": reasoning,
+            "max_output_tokens": self.max_tokens,
+            "tool_choice": "none" if request.must_answer and request.tools else None,
+        }
+        # Left unsaid, `strict` is attempted, and most schemas do not meet its rules.
+        tools = [b'{"type":"function","strict":false,' + tool.encoded[1:] for tool in request.tools]
+        items = [self.encoded(message, self._write) for message in request.messages]
+        return self.body(options, tools=tools, input=items)
+
+    def _write(self, message: Message) -> list[Json]:
+        if message.role == "user":
+            return [{"role": "user", "content": self._content(message)}]
+        if message.role == "tool":
+            output = self._content(message)
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
+        calls = (
+            {
+                "type": "function_call",
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": replayable_arguments(call),
+            }
+            for call in message.calls
+        )
+        if items := self.native(message).get("items"):
+            return [item | next(calls) if _is_call(item) else item for item in items]
+        said = [{"role": "assistant", "content": message.text}]
+        return [*(said if message.text or not message.calls else []), *calls]
+
+    def _content(self, message: Message) -> str | list[Json]:
+        if not message.images:
+            return message.text
+        if not self.vision:
+            return f"{message.text}\n{NO_VISION}"
+        images = [{"type": "input_image", "image_url": image.url} for image in message.images]
+        return [{"type": "input_text", "text": message.text}, *images]
+
+    async def read_stream(self, events: AsyncIterable[Any], deltas: Deltas) -> Reply:
+        items: list[Json] = []
+        response = None
+        async for event in events:
+            kind = event["type"]
+            if kind in _TEXT:
+                deltas.text(event["delta"])
+            elif kind in _THINKING:
+                deltas.thinking(event["delta"])
+            elif kind == "response.output_item.done":  # `.added` lacks the encrypted reasoning
+                items.append(event["item"])
+            elif kind in _ENDINGS:
+                response = {"status": kind.removeprefix("response."), **event["response"]}
+            elif kind == "error":
+                raise self.failure(event)
+        if response is None:
+            raise self.cut_short()
+        return self._reply(response, items or response.get("output") or [])
+
+    def read_whole(self, body: Json, deltas: Deltas) -> Reply:
+        if "output" not in body:
+            raise self.unreadable(to_json(body)[:200])
+        reply = self._reply(body, body["output"])
+        if reply.message.thinking:
+            deltas.thinking(reply.message.thinking)
+        if reply.message.text:
+            deltas.text(reply.message.text)
+        return reply
+
+    def _reply(self, response: Json, items: list[Json]) -> Reply:
+        if response.get("status") == "failed":
+            raise self.failure(response.get("error"))
+        message = Message(
+            "assistant",
+            "\n\n".join(_words(item, "") for item in items if item["type"] == "message"),
+            thinking="\n\n".join(
+                _words(item, "\n\n") for item in items if item["type"] == "reasoning"
+            ).strip(),
+            calls=tuple(
+                ToolCall(item.get("call_id") or "", item["name"], item.get("arguments") or "{}")
+                for item in filter(_is_call, items)
+            ),
+        )
+        # A reply cut off while thinking ends in reasoning, which is refused without its follower.
+        while items and items[-1]["type"] == "reasoning":
+            items = items[:-1]
+        message = replace(message, native={"model": self.name, "items": items})
+        return Reply(message, _usage(response.get("usage") or {}), _stop(response))
+
+
+def _is_call(item: Json) -> bool:
+    return bool(item["type"] == "function_call")
+
+
+def _words(item: Json, separator: str) -> str:
+    parts = item.get("summary") or item.get("content") or []
+    return separator.join(part.get("text") or part.get("refusal") or "" for part in parts)
+
+
+def _stop(response: Json) -> Stop:
+    if response.get("status") != "incomplete":
+        return "end"
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    return "filtered" if reason == "content_filter" else "length"
+
+
+def _usage(usage: Json) -> Usage:
+    return Usage(
+        usage.get("input_tokens") or 0,
+        usage.get("output_tokens") or 0,
+        (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+        (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+    )
