@@ -1,0 +1,106 @@
+"""This process's llama.cpp servers: one for each weights file, started when first needed."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from secrets import token_urlsafe
+
+from omni_nb.core.errors import OmniError, require
+from omni_nb.core.model import ReportProgress
+from omni_nb.models.local import child
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(/.+\.gguf)?")
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    note: str = ""  # why these are not the weights that were asked for
+
+
+@dataclass(frozen=True)
+class Engine:
+    process: child.Process
+    key: str = field(repr=False)
+    url: str
+    context: int
+    native_calls: bool
+
+    @property
+    def alive(self) -> bool:
+        return self.process.poll() is None
+
+
+_found: dict[str, Weights] = {}
+_engines: dict[Path, Engine] = {}
+_locks: defaultdict[str | Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+if hasattr(os, "register_at_fork"):  # a fork has its own event loop, and starts its own servers
+    os.register_at_fork(after_in_child=_engines.clear)
+    os.register_at_fork(after_in_child=_locks.clear)
+
+
+async def find_weights(name: str, progress: ReportProgress) -> Weights:
+    """The file for a path or a hub name, or for "" the default."""
+    if name and (path := Path(name).expanduser()).is_file():
+        return Weights(path.absolute())
+    if name and (not _HUB_NAME.fullmatch(name) or re.fullmatch(r"[^/]*/[^/]*\.gguf", name)):
+        raise OmniError(
+            f'{name!r} is neither a file nor a hub name. After "local:", write the path of a '
+            ".gguf file, OWNER/REPOSITORY or OWNER/REPOSITORY/FILE.gguf."
+        )
+    async with _locks[name]:
+        if name not in _found or not _found[name].path.exists():
+            _found[name] = await _fetch(name, progress)
+        return _found[name]
+
+
+async def _fetch(name: str, progress: ReportProgress) -> Weights:
+    for module in ("xllamacpp", "huggingface_hub", "gguf"):  # all of them, before any download
+        require(module, "local", "The local model")
+    token = {"HF_TOKEN": os.environ["HF_TOKEN"]} if "HF_TOKEN" in os.environ else {}
+    process, found = await child.start(
+        "omni_nb.models.local.weights",
+        {"name": name},
+        progress,
+        failure="The local model's weights could not be prepared. Check the disk and try again.",
+        variables={"HF_HUB_DISABLE_TELEMETRY": "1", **token},
+    )
+    child.end(process)
+    return Weights(Path(found["path"]), found.get("note", ""))
+
+
+async def engine_for(path: Path, progress: ReportProgress) -> Engine:
+    file = path.resolve()
+    async with _locks[file]:
+        if file in _engines and not _engines[file].alive:
+            child.end(_engines.pop(file).process)
+        if file not in _engines:
+            _engines[file] = await _start(path, progress)
+        return _engines[file]
+
+
+async def _start(path: Path, progress: ReportProgress) -> Engine:
+    require("xllamacpp", "local", "The local model")
+    progress(f"Starting {path.stem}", None)
+    key = f"omni-{token_urlsafe(24)}"
+    process, ready = await child.start(
+        "omni_nb.models.local.server",
+        {"path": str(path), "key": key, "context": _context()},
+        progress,
+        failure=f"llama.cpp could not start. Check that {path} is a whole GGUF chat model, and "
+        "that it fits in memory.",
+        variables={},
+    )
+    return Engine(process, key, **ready)
+
+
+def _context() -> int:
+    tokens = os.environ.get("OMNI_LOCAL_CONTEXT", "").strip() or "4096"
+    if not tokens.isdecimal() or int(tokens) < 512:
+        raise OmniError(f"OMNI_LOCAL_CONTEXT is {tokens!r}. Set it to 512 tokens or more.")
+    return int(tokens)
