@@ -40,6 +40,10 @@ class Message:
     # What a provider wants back untouched (reasoning, signatures), with the model it came from.
     native: Json = field(default_factory=dict)
 
+    def as_text(self) -> str:
+        calls = (f"{call.name}({call.arguments})" for call in self.calls)
+        return "\n".join(filter(None, [self.text, *calls]))
+
     @cached_property
     def tokens(self) -> int:
         calls = sum(MESSAGE_TOKENS + estimate(call.name + call.arguments) for call in self.calls)

@@ -1,0 +1,399 @@
+"""Agent: wires the parts together, and is the way in."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import queue
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Literal, get_args
+
+from omni_nb.assets.registry import Registry
+from omni_nb.context.view import Context
+from omni_nb.context.window import Window
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.calls import Decision
+from omni_nb.core.errors import OmniError
+from omni_nb.core.host import Host, Manner, Screen
+from omni_nb.core.messages import Json, Message
+from omni_nb.core.model import Model
+from omni_nb.core.threads import Caller, read_on_engine
+from omni_nb.gate.approval import Approver, checked
+from omni_nb.gate.policies import Rules
+from omni_nb.journal.branch import Branch
+from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.replay import Mode
+from omni_nb.journal.store import Journal, session_path
+from omni_nb.models.connect import connect
+from omni_nb.runs.approvals import Approvals
+from omni_nb.runs.conversation import Conversation, new_id
+from omni_nb.runs.driver import Driver
+from omni_nb.runs.history import History
+from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
+from omni_nb.runs.run import Run
+from omni_nb.toolkit.shared import Shared
+from omni_nb.turn.state import Settings, current_scope
+from omni_nb.views.drawn import Surface
+
+Way = Literal["run", "arun", "stream", "astream", "start"]
+
+
+class Agent:
+    """A model with tools and a conversation.
+
+    Args:
+        model: "PROVIDER:NAME" or a Model. Omitted: the environment's, else the local model.
+        assets: What the model may call: functions, and Tools.
+        session: A name to keep the conversation under, in $OMNI_HOME. Omitted: in memory.
+        context_tokens: The budget for one request.
+        max_steps: The most model calls in one turn. The last must answer.
+        approver: Who decides on unsafe calls: "ask", "defer", or a function of the call.
+        policies: Rules from `omni_nb.policies`, and functions that may refuse a call.
+        hooks: Functions that are given every event. They should return quickly.
+        replay: "auto" reuses replies when a person runs a cell; "frozen" always; "off" never.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        *,
+        name: str = "agent",
+        description: str = "",
+        instructions: str = "",
+        assets: Iterable[Any] = (),
+        session: str | None = None,
+        context_tokens: int | None = None,
+        max_steps: int = 25,
+        approver: Approver = "ask",
+        policies: Iterable[Any] = (),
+        hooks: Iterable[Callable[[e.Event], object]] = (),
+        replay: Mode = "auto",
+    ) -> None:
+        secrets.remember_environment()
+        self.name, self.description = name, description
+        self.model = model if isinstance(model, Model) else connect(model)
+        self._replay = _checked_mode(replay)
+        self._base = Settings(
+            name,
+            self.model,
+            instructions,
+            Registry(assets),
+            Rules(policies),
+            approver,
+            tuple(hooks) if isinstance(hooks, Iterable) else (hooks,),
+            max_steps,
+            context_tokens,
+        )
+        _check(self._base)
+        self._shared = Shared()
+        self._surface = Surface(_host)
+        self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+        self._driver: Driver | None = None
+        journal = _host_journal() if session is None else Journal(session_path(session))
+        session = session or new_id()
+        self._join(Branch.newest(journal, session), session)
+
+    def _join(self, branch: Branch, session: str, line: str = "") -> None:
+        hooks, watchers = self._base.hooks, self._surface.watchers
+        self._conversation = Conversation(
+            branch.journal, session, self.name, hooks, branch, watchers, line
+        )
+
+    def run(
+        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+    ) -> Run:
+        """Take a turn, and return when it is done, is waiting for approval, or hits a limit.
+
+        `cells` also sends that many of the last cells run, with their output. `key` names the
+        turn: another with the same key replaces it, wherever it is run.
+        """
+        return self._block(self._new("run", prompt, cells, key, replay))
+
+    async def arun(
+        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+    ) -> Run:
+        """`run`, for async code."""
+        driver = self._new("arun", prompt, cells, key, replay)
+        async for _ in driver.awaiting():
+            pass
+        return driver.occasion.run
+
+    def stream(
+        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+    ) -> Iterator[e.Event]:
+        """Take a turn, yielding its events. Leaving the loop early stops it."""
+        yield from self._new("stream", prompt, cells, key, replay).blocking()
+
+    async def astream(
+        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+    ) -> AsyncIterator[e.Event]:
+        """`stream`, for async code."""
+        driver = self._new("astream", prompt, cells, key, replay)
+        try:
+            async for event in driver.awaiting():
+                yield event
+        finally:
+            driver.stop()
+
+    def start(
+        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+    ) -> Run:
+        """Begin a turn in the background. See `run.wait`, `run.cancel` and `agent.send`."""
+        driver = self._new("start", prompt, cells, key, replay)
+        driver.start()
+        return driver.occasion.run
+
+    def send(self, text: str) -> None:
+        """Queue a message. The model gets it at its next step, in this turn or the next."""
+        self._conversation.mailbox.append(_checked_prompt(text))
+
+    def approve(self, id: str, *, arguments: Json | None = None, again: bool = False) -> None:
+        """Let a pending call run, with other `arguments` if given; then `resume`.
+
+        When Run All replays a call that has already run, its recorded result is used instead,
+        unless `again` is true.
+        """
+        decision = checked(Decision(True, arguments=arguments))
+
+        def choose(request: e.ApprovalRequested) -> Decision:
+            was = request.repeat
+            done = was and was.reusable and arguments in (None, was.arguments)
+            return (
+                Decision(True, reuse=True) if done and request.replayed and not again else decision
+            )
+
+        read_on_engine(lambda: self._conversation.decide(id, choose))
+
+    def deny(self, id: str, reason: str = "") -> None:
+        """Refuse a pending call, telling the model why; then `resume`."""
+        decision = checked(Decision(False, reason))
+        read_on_engine(lambda: self._conversation.decide(id, lambda request: decision))
+
+    def resume(self) -> Run:
+        """Go on with a turn that is waiting, or whose process died. A finished one is returned."""
+        latest = self._conversation.latest
+        if latest is None:
+            raise OmniError("There is no turn to resume. Use the session= that the run had.")
+        return self._block(self._drive("run", resumed_turn, self._run_of(latest.id), self._replay))
+
+    def share(self, **objects: Any) -> None:
+        """Let the model see and use live objects, by reference. Nothing is copied."""
+        self._shared.add(objects)
+
+    def fork(self, **changes: Any) -> Agent:
+        """A new agent with this one's finished turns, and any of its options changed."""
+        base = self._base
+        options = {
+            "model": self.model,
+            "name": self.name,
+            "description": self.description,
+            "instructions": base.instructions,
+            "assets": base.registry.assets,
+            "context_tokens": base.context_tokens,
+            "max_steps": base.max_steps,
+            "approver": base.approver,
+            "policies": base.rules.given,
+            "hooks": base.hooks,
+            "replay": self._replay,
+        }
+        fork = Agent(**options | changes)
+        fork._shared = self._shared.copy()
+        branch, own = read_on_engine(self._conversation.finished_turns), fork._conversation
+        if changes.get("session") is None:
+            fork._join(branch, self._conversation.session, line=new_id())
+        elif own.every_turn():
+            raise OmniError(f"The session {own.session!r} has turns already. Fork to a new name.")
+        else:
+            fork._join(branch.copy_to(own.journal, own.session), own.session)
+        return fork
+
+    def reset(self) -> None:
+        """Set every turn aside. They stay in `history`."""
+        read_on_engine(self._conversation.reset)
+
+    @property
+    def context(self) -> Context:
+        journal = self._conversation.journal
+        return Context(self._next_window, lambda: self._base.budget, journal, self._surface)
+
+    @property
+    def history(self) -> History:
+        return History(self._conversation, self._run_of, self._surface)
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self._conversation, self._surface)
+
+    def widget(self) -> Any:
+        """A chat with this agent, with its context window and trace beside it."""
+        return _host().widget(self)
+
+    def __repr__(self) -> str:
+        turns = len(self._conversation.branch.turns)
+        return f"<Agent {self.name} on {self.model.name}, turns: {turns}>"
+
+    def _settings(self) -> Settings:
+        """The options for a turn that starts now, when shared objects are as they are now."""
+        return replace(
+            self._base,
+            instructions="\n\n".join(
+                filter(None, [self._base.instructions, self._shared.describe()])
+            ),
+            registry=self._shared.equip(self._base.registry),
+        )
+
+    def _next_window(self) -> Window:
+        window = self._conversation.window
+        if window.queue:
+            return window
+        settings = self._settings()  # before a first turn, show what that would begin with
+        return Window(
+            e.EpochStarted(system_instructions=settings.instructions, tools=settings.tools)
+        )
+
+    def _run_of(self, turn: str) -> Run:
+        def find() -> Run:
+            conversation = self._conversation
+            conversation.refresh()
+            latest, run = conversation.latest, self._runs.get(turn)
+            record = latest if latest and latest.id == turn else None
+            if run and (record is None or run._record is record):
+                return run
+            return self._make_run(record or conversation.record_of(turn), self._base)
+
+        return read_on_engine(find)
+
+    def _make_run(self, record: TurnRecord, settings: Settings) -> Run:
+        run = Run(record, settings, self._surface, self._conversation.sent_log)
+        self._runs[record.id] = run
+        return run
+
+    def _new(
+        self,
+        way: Way,
+        prompt: str,
+        cells: int,
+        key: str | None,
+        replay: Mode | None,
+        screen: Screen | None = None,
+    ) -> Driver:
+        text = _checked_prompt(prompt)
+        if cells:
+            text = f"{_host().recent_cells(cells)}\n\n{text}"
+        started = e.TurnStarted(
+            message=Message("user", text), prompt=prompt if cells else "", model=self.model.name
+        )
+        scope = current_scope.get()
+        opening: Opening = partial(new_turn, started)
+        if scope and scope.is_open:
+            opening = partial(inside_tool, scope, started)
+        run = self._make_run(TurnRecord(new_id()), self._base)
+        return self._drive(way, opening, run, _checked_mode(replay or self._replay), key, screen)
+
+    def _drive(
+        self,
+        way: Way,
+        opening: Opening,
+        run: Run,
+        mode: Mode,
+        key: str | None = None,
+        screen: Screen | None = None,
+    ) -> Driver:
+        host, scope = _host(), current_scope.get()
+        outer = scope.turn if scope and scope.is_open else None
+        cell = host.cell()
+        origin = cell.origin if cell else e.Origin(kernel=_PROCESS)
+        origin = replace(origin, kernel=_PROCESS, key="" if key is None else str(key))
+        if self._driver and not outer:
+            self._driver.stop_if_replaced_by(origin)
+        caller = Caller(
+            inbox=queue.SimpleQueue() if way in ("run", "stream") else None,
+            loop=asyncio.get_running_loop() if way in ("arun", "astream") else None,
+            depth=outer.caller.depth + 1 if outer else 0,
+        )
+        run._settings = settings = self._settings()
+        streamed = way in ("stream", "astream")
+        manner: Manner = "streamed" if streamed else "background" if way == "start" else "waited"
+        screen = screen or (Screen() if outer else host.screen(run, manner))
+        run._drawn_in = None if streamed or outer else cell
+        occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
+        driver = Driver(opening, occasion, stream=streamed)
+        if way == "start" and not outer:
+            self._driver = driver
+        return driver
+
+    @staticmethod
+    def _block(driver: Driver) -> Run:
+        try:
+            for _ in driver.blocking():
+                pass
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Stopped. What had finished is kept.") from None
+        return driver.occasion.run
+
+
+def ask(prompt: str, **options: Any) -> Run:
+    """One run with no history. The options are those of `Agent`."""
+    agent = Agent(**options)
+    agent._join(Branch(agent._conversation.journal, {}), agent._conversation.session, new_id())
+    return agent.run(prompt)
+
+
+_PROCESS = new_id()
+
+
+def _host() -> Host:
+    """The one place that reaches up, to whichever host this process is in."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if hasattr(shell, "kernel"):
+        from omni_nb.notebook.host import notebook_host
+
+        return notebook_host(shell)
+    if sys.stdin and not sys.stdin.closed and sys.stdin.isatty():
+        from omni_nb.terminal import TerminalHost
+
+        return TerminalHost()
+    return Host()
+
+
+_kernel_journal = cache(Journal)
+
+
+def _host_journal() -> Journal:
+    # Run All builds each Agent again, so what they did must outlive them to be replayed.
+    return _kernel_journal() if _host().cell() else Journal()
+
+
+def _checked_mode(mode: Mode) -> Mode:
+    if mode not in get_args(Mode):
+        raise OmniError(f'replay={mode!r} is not a mode. Use "auto", "frozen" or "off".')
+    return mode
+
+
+def _checked_prompt(prompt: str) -> str:
+    if not isinstance(prompt, str):
+        raise OmniError(
+            f"The prompt must be text, not {type(prompt).__name__}. To let the model work on an "
+            "object, use agent.share(name=value)."
+        )
+    if not prompt.strip():
+        raise OmniError("The prompt is empty. Say what the agent should do.")
+    return prompt
+
+
+def _check(settings: Settings) -> None:
+    if not (isinstance(settings.instructions, str) and isinstance(settings.name, str)):
+        raise OmniError("name= and instructions= take text.")
+    if not (callable(settings.approver) or settings.approver in ("ask", "defer")):
+        raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
+    if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in settings.hooks):
+        raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
+    budget = 1 if settings.context_tokens is None else settings.context_tokens
+    for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
+        if not isinstance(value, int) or value < 1:
+            raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")

@@ -1,0 +1,157 @@
+"""Python functions as assets."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, get_args, overload
+
+from omni_nb.assets.signature import Signature, invalid_arguments, read_signature
+from omni_nb.core.asset import Asset, CallContext
+from omni_nb.core.calls import Capability
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Example, Json
+from omni_nb.core.threads import in_thread
+from omni_nb.core.tokens import to_json
+
+
+class Tool(Asset):
+    """A function with a JSON Schema for its arguments. It is called as `function(**arguments)`.
+
+    `omni.tool` makes one from type hints instead. A Tool can still be called like its function.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Json,
+        function: Callable[..., Any],
+        *,
+        unsafe: bool = False,
+        core: bool = False,
+        timeout: float | None = None,
+        capabilities: Iterable[Capability] = (),
+        examples: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
+        if not (name and isinstance(parameters, dict) and callable(function)):
+            raise OmniError("A Tool takes a name, a description, a JSON Schema and a function.")
+        self.name, self.description, self.function = name, description, function
+        self.parameters = {"type": "object", "properties": {}} | parameters
+        self.unsafe, self.core, self.timeout = unsafe, core, timeout
+        self.capabilities = _capabilities(capabilities)
+        self.examples = tuple(map(_example, examples))
+        self._signature: Signature | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """Bind a decorated method, whose schema must not ask the model for `self`."""
+        if instance is None or self._signature is None:
+            return self
+        options = ("name", "description", "unsafe", "core", "timeout", "capabilities")
+        bound = tool(self.function.__get__(instance), **{o: getattr(self, o) for o in options})
+        bound.examples = self.examples
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}{' (unsafe)' if self.unsafe else ''}>"
+
+    def check(self, arguments: Json) -> None:
+        if self._signature:
+            self._signature.bind(arguments)
+        elif errors := list(self._validator.iter_errors(arguments)):
+            raise invalid_arguments([f"{e.json_path}: {e.message:.300}" for e in errors])
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        kind = validator_for(self.parameters)
+        kind.check_schema(self.parameters)
+        # By default a $ref to a URL would be fetched.
+        return kind(self.parameters, registry=Registry())
+
+    async def call(self, arguments: Json, context: CallContext) -> Any:
+        positional, named = self._signature.bind(arguments) if self._signature else ([], arguments)
+
+        def invoke() -> Any:
+            value = self.function(*positional, **named)
+            return list(value) if inspect.isgenerator(value) else value
+
+        if inspect.iscoroutinefunction(self.function):
+            value = invoke()
+        else:
+            value = await (context.caller.call if context.on_caller else in_thread)(invoke)
+        return await context.caller.wait_for(value) if inspect.isawaitable(value) else value
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Any) -> Tool: ...
+@overload
+def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    unsafe: bool = False,
+    core: bool = False,
+    timeout: float | None = None,
+    capabilities: Iterable[Capability] = (),
+    examples: Iterable[Mapping[str, Any]] = (),
+    **unknown: Any,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a Tool from a function's type hints and docstring, with or without options.
+
+    `unsafe` tools need approval. `examples` teach a small model: each has a "prompt" and
+    "arguments", and may have a "result" and an "answer".
+    """
+    if unknown:
+        raise TypeError(f"omni.tool has no option {', '.join(unknown)}. See help(omni.tool).")
+
+    def decorate(function: Callable[..., Any]) -> Tool:
+        if isinstance(function, Tool):
+            raise OmniError(f"{function.name} is a Tool already. Pass its .function instead.")
+        inner = function.func if isinstance(function, functools.partial) else function
+        chosen = name or getattr(inner, "__name__", type(inner).__name__)
+        signature = read_signature(function, chosen)
+        made = Tool(
+            chosen,
+            signature.description if description is None else description,
+            signature.schema,
+            function,
+            unsafe=unsafe,
+            core=core,
+            timeout=timeout,
+            capabilities=capabilities,
+            examples=examples,
+        )
+        made._signature = signature
+        return functools.update_wrapper(made, function, updated=())  # type: ignore[return-value]
+
+    return decorate if function is None else decorate(function)
+
+
+def _capabilities(given: Iterable[Any]) -> frozenset[Capability]:
+    chosen: frozenset[Any] = frozenset([given] if isinstance(given, str) else given)
+    if unknown := chosen - set(get_args(Capability)):
+        raise OmniError(f"Unknown capabilities {sorted(unknown)}. Use network, file or execute.")
+    return chosen
+
+
+def _example(given: Mapping[str, Any]) -> Example:
+    try:
+        result = given.get("result", "")
+        return Example(
+            **{**given, "result": result if isinstance(result, str) else to_json(result)}
+        )
+    except (TypeError, AttributeError):
+        raise OmniError(
+            f'Write an example as {{"prompt": ..., "arguments": {{...}}}}, with an optional '
+            f'"result" and "answer". Got {given!r}.'
+        ) from None

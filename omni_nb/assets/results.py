@@ -1,0 +1,141 @@
+"""From whatever a tool returns or raises to what the model is told."""
+
+from __future__ import annotations
+
+import base64
+import io
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic_core
+
+from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import Image, Result, Table
+
+TABLE_ROWS = 200  # sent to the model; a longer frame keeps its first and last rows
+DRAWN_ROWS, DRAWN_COLUMNS, DRAWN_CHARACTERS = 10, 20, 80
+
+_MAGIC = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+@dataclass(frozen=True)
+class Described:
+    """A value for the user, from a tool that words the model's result itself."""
+
+    value: Any
+    result: Result
+
+
+def to_result(value: Any) -> Result:
+    if isinstance(value, Described):
+        return value.result
+    if isinstance(value, str):
+        return Result(value or "(empty)")
+    if _is(value, "pandas", "DataFrame"):
+        return _from_frame(value)
+    if _is(value, "pandas", "Series"):
+        return _from_frame(value.to_frame())
+    if image := to_image(value):
+        return Result("(an image)", (image,))
+    if isinstance(value, list | tuple) and any(map(_is_rich, value[:100])):
+        return join([to_result(part) for part in value])
+    try:
+        text = pydantic_core.to_json(value, fallback=_plain, bytes_mode="base64").decode()
+    except pydantic_core.PydanticSerializationError:
+        text = repr(value)
+    return Result(text)
+
+
+def join(parts: list[Result]) -> Result:
+    return Result(
+        "\n\n".join(part.text for part in parts),
+        tuple(image for part in parts for image in part.images),
+        tuple(table for part in parts for table in part.tables),
+        any(part.is_error for part in parts),
+    )
+
+
+def from_error(error: Exception) -> Result:
+    if isinstance(error, ToolError):
+        return Result(f"Error: {error}", is_error=True)
+    said = "".join(traceback.format_exception_only(error)).strip()
+    frames = traceback.extract_tb(error.__traceback__)
+    # No file names: a cell's changes with each kernel, which would spoil replay.
+    theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE) and frame.line]
+    where = f"\nIn {theirs[0].name}: {theirs[0].line}" if theirs else ""
+    return Result(f"Error: {said}{where}", is_error=True)
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the value cannot have come from."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def _is_picture(value: Any) -> bool:
+    kinds = [("matplotlib.figure", "Figure"), ("matplotlib.axes", "Axes"), ("PIL.Image", "Image")]
+    return any(_is(value, *kind) for kind in [*kinds, ("IPython.display", "Image")])
+
+
+def _is_rich(value: Any) -> bool:
+    return isinstance(value, bytes) or _is(value, "pandas", "DataFrame") or _is_picture(value)
+
+
+def _plain(value: Any) -> Any:
+    if _is(value, "pandas", "DataFrame"):
+        return _from_frame(value).text
+    if _is(value, "pandas", "Series"):
+        return {str(label): held for label, held in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def to_image(value: Any) -> Image | None:
+    if _is_picture(value):
+        value = _image_bytes(value)
+    if not isinstance(value, bytes):
+        return None
+    webp = "webp" if value[:4] == b"RIFF" and value[8:12] == b"WEBP" else None
+    kind = next((kind for magic, kind in _MAGIC.items() if value.startswith(magic)), webp)
+    return Image(f"image/{kind}", base64.b64encode(value).decode()) if kind else None
+
+
+def _image_bytes(picture: Any) -> Any:
+    if _is(picture, "IPython.display", "Image"):
+        return picture.data
+    buffer = io.BytesIO()
+    if _is(picture, "PIL.Image", "Image"):
+        picture.convert("RGBA").save(buffer, "png")
+    else:
+        picture.figure.savefig(buffer, format="png", bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def _from_frame(frame: Any) -> Result:
+    rows, columns = frame.shape
+    labelled = frame.index.names != [None] or not _is(frame.index, "pandas", "RangeIndex")
+    text = f"A table of {rows:,} rows and {columns:,} columns"
+    if rows > TABLE_ROWS:
+        half = TABLE_ROWS // 2
+        text += (
+            f"; only the first and last {half} rows are shown:\n"
+            f"{frame.head(half).to_csv(index=labelled)}...\n"
+            f"{frame.tail(half).to_csv(index=labelled, header=False)}"
+        )
+    else:
+        text += f":\n{frame.to_csv(index=labelled)}"
+    corner = frame.iloc[:DRAWN_ROWS, :DRAWN_COLUMNS]
+    names = [", ".join(str(name) for name in frame.index.names if name is not None)] * labelled
+    table = Table(
+        (*names, *map(str, corner.columns)),
+        tuple(tuple(map(_cell, row)) for row in corner.itertuples(index=labelled, name=None)),
+        (rows, columns),
+    )
+    return Result(text.rstrip(), tables=(table,))
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.10g}" if isinstance(value, float) else str(value)[:DRAWN_CHARACTERS]

@@ -1,0 +1,1 @@
+"""The context window: its layout, its size, and what leaves it."""

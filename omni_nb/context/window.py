@@ -1,0 +1,149 @@
+"""The context window, as a fold over events. The same events always give the same requests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import TypeVar
+
+from omni_nb.core import events as e
+from omni_nb.core.messages import Message, Request
+from omni_nb.core.tokens import estimate
+
+K = TypeVar("K")
+
+HEADINGS = {
+    "system_instructions": "",
+    "working_context": "# Working context\n",
+    "archival_memory_summary": "# Summary of earlier messages\n",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A message in the queue, with the event and the turn that it came from."""
+
+    seq: int
+    turn: str
+    message: Message
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Our estimate of the last request, beside the provider's count of it."""
+
+    estimated: int = 0
+    counted: int = 0
+
+    def correct(self, estimated: int) -> int:
+        if not self.counted:
+            return estimated
+        ratio = self.counted / self.estimated
+        if estimated < self.estimated:
+            return round(estimated * ratio)
+        # A short request is mostly the provider's own framing, which does not grow with it.
+        growth = min(max(ratio, 0.8), 2.5 if self.estimated > 300 else 1.2)
+        return self.counted + round((estimated - self.estimated) * growth)
+
+    def after(self, estimated: int, counted: int) -> Calibration:
+        # A count this low means that the server truncated the request, or does not count.
+        return Calibration(estimated, counted) if counted >= estimated * 0.4 > 0 else self
+
+
+@dataclass
+class Window:
+    epoch: e.EpochStarted = field(default_factory=e.EpochStarted)
+    queue: list[Entry] = field(default_factory=list)
+    calibration: Calibration = Calibration()
+    call_ids: set[str] = field(default_factory=set)
+    _queue_tokens: int = 0
+    _estimate_sent: int = 0
+    # The last reply's calls, in order. Their results join the queue together, in that order.
+    _results: dict[str, Entry | None] = field(default_factory=dict)
+
+    def copy(self) -> Window:
+        queue, ids = list(self.queue), set(self.call_ids)
+        return replace(self, queue=queue, call_ids=ids, _results=dict(self._results))
+
+    def apply(self, event: e.Event) -> None:
+        match event:
+            case e.ModelStarted():
+                self._estimate_sent = event.estimate
+            case e.ModelFinished():
+                self._add_reply(event)
+            case e.ToolFinished():
+                self._results[event.span] = Entry(event.seq, event.turn, event.message)
+                if all(self._results.values()):
+                    for entry in filter(None, self._results.values()):
+                        self._add(entry)
+                    self._results = {}
+            case e.TurnStarted() | e.MessageSent():
+                self._add(Entry(event.seq, event.turn, event.message))
+            case e.EpochStarted():
+                self.epoch = event
+            case e.TurnFinished(status="failed"):
+                self._withdraw_unanswered(event.turn)
+
+    def _add(self, entry: Entry) -> None:
+        self.queue.append(entry)
+        self.call_ids.update(call.id for call in entry.message.calls)
+        self._queue_tokens += entry.message.tokens
+
+    def _add_reply(self, event: e.ModelFinished) -> None:
+        self.calibration = self.calibration.after(self._estimate_sent, event.usage.input_tokens)
+        message = event.message
+        # What a user read before pressing Stop was said; the start of a broken reply was not.
+        if (message.text or message.calls) and event.error in ("", e.STOPPED):
+            self._add(Entry(event.seq, event.turn, message))
+            spans = (e.call_span(event.span, index) for index in range(len(message.calls)))
+            self._results = dict.fromkeys(spans)
+
+    def _withdraw_unanswered(self, turn: str) -> None:
+        """A prompt that could not be sent must not spoil later turns, or double on a retry."""
+        self.queue = list(self.queue)  # the steps already sent still point into the old list
+        while self.queue and self.queue[-1].turn == turn and self.queue[-1].message.role == "user":
+            self._queue_tokens -= self.queue.pop().message.tokens
+
+    def texts(self) -> dict[str, str]:
+        """The three sections that make the system text."""
+        sections = {name: getattr(self.epoch, name) for name in HEADINGS}
+        return {name: text and HEADINGS[name] + text for name, text in sections.items()}
+
+    def request(self, must_answer: bool = False) -> Request:
+        system = "\n\n".join(filter(None, self.texts().values()))
+        messages = tuple([entry.message for entry in self.queue])
+        return Request(system, messages, self.epoch.tools, must_answer)
+
+    def estimates(self) -> dict[str, int]:
+        """The size of each section, before correction."""
+        sizes = {name: _text_tokens(text) for name, text in self.texts().items()}
+        tools = sum(tool.tokens for tool in self.epoch.tools)
+        return {**sizes, "tool_schemas": tools, "message_queue": self._queue_tokens}
+
+    def tokens(self) -> int:
+        return self.calibration.correct(sum(self.estimates().values()))
+
+    def sizes(self, total: int | None = None) -> dict[str, int]:
+        return apportion(self.estimates(), self.tokens() if total is None else total)
+
+    def message_sizes(self) -> list[int]:
+        estimates = dict(enumerate(entry.message.tokens for entry in self.queue))
+        return list(apportion(estimates, self.sizes()["message_queue"]).values())
+
+
+_text_tokens = lru_cache(maxsize=64)(estimate)
+
+
+def estimate_request(request: Request) -> int:
+    parts = (*request.messages, *request.tools)
+    return estimate(request.system) + sum(part.tokens for part in parts)  # type: ignore[attr-defined]
+
+
+def apportion(estimates: dict[K, int], total: int) -> dict[K, int]:
+    """Scale the sections so that they add up to a total that is known better than they are."""
+    whole = sum(estimates.values())
+    if not whole:
+        return estimates
+    sizes = {name: size * total // whole for name, size in estimates.items()}
+    sizes[max(sizes, key=sizes.__getitem__)] += total - sum(sizes.values())
+    return sizes

@@ -1,0 +1,47 @@
+"""What the loop needs from a capability, whatever kind it is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from omni_nb.core.calls import Capability
+from omni_nb.core.messages import Example, Json
+from omni_nb.core.threads import Caller
+
+
+@dataclass(frozen=True)
+class CallContext:
+    """The run around a call. Stop reaches a call as the cancellation of its task."""
+
+    caller: Caller
+    span: str
+    # Whether sync code should borrow the caller's thread, where it can use that thread's objects.
+    on_caller: bool = False
+
+
+class Asset(ABC):
+    """Something that a model can call."""
+
+    name: str
+    description: str
+    parameters: Json  # a JSON Schema
+    unsafe: bool = False
+    core: bool = False
+    timeout: float | None = None
+    capabilities: frozenset[Capability] = frozenset()
+    examples: tuple[Example, ...] = ()
+    lives_in_kernel: bool = False  # its effects are gone after a restart
+
+    def as_code(self, arguments: Json) -> str | None:
+        """Python that does what this call did with no agent, if there is any."""
+        return None
+
+    @abstractmethod
+    def check(self, arguments: Json) -> None:
+        """Raise ToolError if the call could not be made, so that nobody is asked to approve it."""
+
+    @abstractmethod
+    async def call(self, arguments: Json, context: CallContext) -> Any:
+        """Return any value. Raising is a result too."""

@@ -1,0 +1,208 @@
+"""Everything that can happen in a run. The window, the trace and all output are views of these.
+
+The names and fields of journalled events are the session format: add fields with defaults, and
+never rename or remove one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from time import time as now
+from typing import ClassVar, Literal
+
+from omni_nb.core.calls import Decision, Outcome, Repeat
+from omni_nb.core.messages import Json, Message, Request, Result, Stop, ToolSpec, Usage
+
+Status = Literal["done", "waiting", "stopped", "limit", "failed"]
+STOPPED = "Stopped."  # the error of a reply that the user cut short
+
+
+@dataclass(kw_only=True)
+class Event:
+    journalled: ClassVar[bool] = True
+
+    seq: int = 0  # its place in the journal
+    time: float = field(default_factory=now)
+    session: str = ""
+    trace: str = ""  # the outermost turn; a run inside a tool has a turn of its own within it
+    turn: str = ""
+    agent: str = ""  # a path, such as "analyst/helper"
+    span: str = ""
+    parent: str = ""  # the span around this one
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a turn was asked for."""
+
+    key: str = ""
+    cell: str = ""  # the front end's id for the cell, if it has one
+    source: str = ""  # a digest of the cell's source, which is not stored
+    count: int | None = None  # the number in the cell's prompt
+    execution: str = ""  # one running of the cell
+    kernel: str = ""
+
+
+@dataclass(kw_only=True)
+class TurnStarted(Event):
+    message: Message
+    prompt: str = ""  # the user's own words, when the message holds more than those
+    model: str = ""
+    previous: str = ""  # the turn that this one follows
+    line: str = ""  # empty for the session's own conversation; each fork has its own
+    origin: Origin = Origin()
+    set_aside: int = 0
+    not_undone: tuple[str, ...] = ()  # the unsafe calls of the turns set aside
+
+
+@dataclass(kw_only=True)
+class TurnResumed(Event):
+    pass
+
+
+@dataclass(kw_only=True)
+class TurnFinished(Event):
+    status: Status
+    reason: str = ""
+
+
+@dataclass(kw_only=True)
+class BranchReset(Event):
+    line: str = ""
+
+
+@dataclass(kw_only=True)
+class MessageSent(Event):
+    """The user spoke while the turn was running."""
+
+    message: Message
+
+
+@dataclass(kw_only=True)
+class EpochStarted(Event):
+    """Requests begin with this until the next epoch, so provider caches hold."""
+
+    system_instructions: str = ""
+    working_context: str = ""
+    archival_memory_summary: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+
+
+@dataclass(kw_only=True)
+class ModelStarted(Event):
+    """A request: the window as it stands, unless the model had it reworded."""
+
+    model: str
+    note: str = ""
+    digest: str  # of the body
+    estimate: int  # our count, before any correction
+    tokens: int
+    budget: int
+    must_answer: bool = False
+    adapted: Request | None = None
+
+
+@dataclass(kw_only=True)
+class ModelRetried(Event):
+    """An attempt failed. Discard the deltas that it sent."""
+
+    error: str
+    wait: float
+
+
+@dataclass(kw_only=True)
+class ModelFinished(Event):
+    """A reply. With an `error`, `message` is whatever had arrived."""
+
+    message: Message
+    usage: Usage = Usage()
+    stop: Stop = "end"
+    error: str = ""
+    replayed: bool = False
+    key: str = ""  # how replay finds it
+
+
+@dataclass(kw_only=True)
+class ApprovalRequested(Event):
+    name: str
+    arguments: Json
+    why: str
+    repeat: Repeat | None = None
+    replayed: bool = False  # whether the reply that made the call was
+
+
+@dataclass(kw_only=True)
+class Decided(Event):
+    name: str
+    arguments: Json
+    decision: Decision
+    by: Literal["person", "code", "approver", "policy", "allowance", "replay"]
+    user: str = ""
+
+
+@dataclass(kw_only=True)
+class ToolStarted(Event):
+    name: str
+    arguments: Json
+    call_id: str
+    unsafe: bool = False
+    kernel: str = ""  # set when the effect lives only as long as this kernel
+    key: str = ""  # how a repeat finds it
+
+
+@dataclass(kw_only=True)
+class ToolFinished(Event):
+    """The one result that every call gets, whether or not it started."""
+
+    name: str
+    call_id: str
+    outcome: Outcome
+    result: Result
+    remark: str = ""  # our own words to the model, sent after the result
+    reused: bool = False
+    waited: bool = False  # the run returned "waiting" on this call, as a replay of it must
+    key: str = ""  # how a frozen replay finds it
+
+    @property
+    def message(self) -> Message:
+        text = f"{self.result.text}\n\n[{self.remark}]" if self.remark else self.result.text
+        failed = self.outcome != "ok"
+        return Message("tool", text, self.result.images, call_id=self.call_id, is_error=failed)
+
+
+@dataclass(kw_only=True)
+class Notice(Event):
+    """Something that the user should know, which did not stop the run."""
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class TextDelta(Event):
+    journalled = False  # ModelFinished holds the whole text
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class ThinkingDelta(Event):
+    journalled = False
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class Progress(Event):
+    journalled = False
+
+    text: str
+    fraction: float | None = None
+
+
+def turn_span(turn: str) -> str:
+    return turn[:16]
+
+
+def call_span(reply_span: str, index: int) -> str:
+    """Derived, so that a call has its id from the moment that its reply is journalled."""
+    return f"{reply_span[:12]}{index + 1:04x}"

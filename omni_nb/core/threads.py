@@ -1,0 +1,179 @@
+"""Where code runs.
+
+Every run lives on one background event loop, the engine, so `run` can block a cell whose own loop
+is busy. Tools never run there, so one that blocks or starts a run cannot stall it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import ctypes
+import os
+import queue
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[str, asyncio.AbstractEventLoop] = {}
+_starting = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loops.clear)  # threads do not survive a fork
+
+
+def _loop(name: str) -> asyncio.AbstractEventLoop:
+    with _starting:
+        if name not in _loops:
+            _loops[name] = loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=[loop], name=name, daemon=True).start()
+        return _loops[name]
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these out of a task, and one tool's exit must not end every later run.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def engine() -> asyncio.AbstractEventLoop:
+    return _loop("omni-nb engine")
+
+
+def on_engine_thread() -> bool:
+    return threading.current_thread().name == "omni-nb engine"
+
+
+def read_on_engine(function: Callable[[], T]) -> T:
+    """Call a quick function where no run can change things under it."""
+
+    async def call() -> T:
+        return function()
+
+    if on_engine_thread():
+        return function()
+    return asyncio.run_coroutine_threadsafe(call(), engine()).result()
+
+
+class Cancelled(BaseException):
+    """Raised inside a sync tool whose run was stopped, or whose time is up."""
+
+
+class Job:
+    """A function for another thread to call, in this context."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._context = contextvars.copy_context()
+        # Errors travel as values, because a future cannot carry SystemExit or StopIteration.
+        self._outcome: Future[tuple[Any, BaseException | None]] = Future()
+        self._thread: int | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self) -> None:
+        if not self._outcome.set_running_or_notify_cancel():
+            return
+        try:
+            try:
+                self._thread = threading.get_ident()
+                value = self._context.run(self._function)
+            finally:
+                with self._lock:
+                    self._thread = None
+            self._outcome.set_result((value, None))
+        except KeyboardInterrupt:
+            if threading.current_thread() is threading.main_thread():
+                raise  # Stop, which the caller handles
+            self._outcome.set_result((None, Cancelled()))
+        except BaseException as error:
+            if not self._outcome.done():
+                self._outcome.set_result((None, error))
+
+    async def result(self) -> Any:
+        try:
+            value, error = await asyncio.wrap_future(self._outcome)
+        except asyncio.CancelledError:
+            if not self._outcome.done() or self._outcome.cancelled():
+                self._interrupt()
+                raise
+            value, error = self._outcome.result()  # it finished first, so its result is kept
+        if error is None:
+            return value
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise error
+        raise RuntimeError(f"it raised {error!r}") from error
+
+    def _interrupt(self) -> None:
+        """Do for any thread what Ctrl-C does for the main one: raise at its next line of Python."""
+        with self._lock:
+            if self._thread is not None:
+                thread = ctypes.c_ulong(self._thread)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Cancelled))
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    # Not a pool: nested runs could fill one, and its threads would keep Python from exiting.
+    job = Job(function)
+    threading.Thread(target=job, name="omni-nb tool", daemon=True).start()
+    return await job.result()  # type: ignore[no-any-return]
+
+
+@dataclass
+class Caller:
+    """The code that started a run, and that may lend it a thread or an event loop."""
+
+    inbox: queue.SimpleQueue[Any] | None = None  # read by a blocked caller, which does its Jobs
+    loop: asyncio.AbstractEventLoop | None = None  # that of an awaiting caller
+    depth: int = field(default=0, kw_only=True)  # how many runs this one is inside
+
+    async def call(self, function: Callable[[], T]) -> T:
+        """Call a sync function on the caller's thread if that is waiting, else on a new one."""
+        if self.inbox is None:
+            return await in_thread(function)
+        self.inbox.put(job := Job(function))
+        return await job.result()  # type: ignore[no-any-return]
+
+    async def wait_for(self, awaitable: Awaitable[T]) -> T:
+        """Await a user's coroutine on the caller's loop, where its sockets and queues belong."""
+        # A loop for each depth, because an async tool may block its own by calling `run`.
+        loop = self.loop or _loop(f"omni-nb async tools {self.depth}")
+        future = asyncio.run_coroutine_threadsafe(_contained(awaitable), loop)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            raise RuntimeError("it was cancelled") from None
+
+
+async def _contained(awaitable: Awaitable[T]) -> T:
+    try:
+        return await awaitable
+    except SystemExit as error:
+        raise RuntimeError(f"it raised {error!r}") from error
+
+
+def raise_if_cancelled() -> None:
+    """A Job that beats its cancellation keeps its result, but the run must still stop."""
+    task = asyncio.current_task()
+    if task and task.cancelling():
+        raise asyncio.CancelledError
+
+
+async def all_of(coroutines: list[Coroutine[Any, Any, None]]) -> None:
+    """Run side by side. When this ends, however it ends, they all have."""
+    if len(coroutines) == 1:
+        return await coroutines[0]
+    try:
+        async with asyncio.TaskGroup() as group:
+            for coroutine in coroutines:
+                group.create_task(coroutine)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return None

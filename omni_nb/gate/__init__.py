@@ -1,0 +1,1 @@
+"""The gate that stands before every call: policies, then whoever approves."""

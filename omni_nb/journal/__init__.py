@@ -1,0 +1,1 @@
+"""The event store, the branches that its turns form, and replay."""

@@ -1,0 +1,160 @@
+"""One turn, read from its events: its steps, their calls, and how far each has got."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from omni_nb.core import events as e
+from omni_nb.core.calls import Call, parse_arguments
+from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import Json, Message, ToolCall, Usage
+
+
+@dataclass(eq=False)
+class CallRecord:
+    span: str
+    call: ToolCall
+    reply: e.ModelFinished
+    index: int
+    requested: e.ApprovalRequested | None = None
+    decided: e.Decided | None = None
+    started: e.ToolStarted | None = None
+    finished: e.ToolFinished | None = None
+    waited: bool = False
+    value: Any = None  # the live object, which the journal cannot hold
+
+    @cached_property
+    def proposed(self) -> Json:
+        """The model's own arguments; empty if they cannot be read."""
+        try:
+            return parse_arguments(self.call.arguments)
+        except ToolError:
+            return {}
+
+    @property
+    def arguments(self) -> Json:
+        """The arguments that it ran with, or would."""
+        settled = self.started or self.decided
+        return settled.arguments if settled else self.proposed
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self.requested and not self.decided and not self.finished)
+
+    @property
+    def seconds(self) -> float | None:
+        if self.started and self.finished and self.finished.outcome != "unknown":
+            return self.finished.time - self.started.time
+        return None
+
+    @property
+    def status(self) -> Any:
+        if self.finished:
+            return self.finished.outcome
+        return "running" if self.started else "waiting" if self.is_pending else "queued"
+
+    def public(self) -> Call:
+        # Copied, so that changing them cannot change what a decision was for.
+        arguments = copy.deepcopy(self.arguments)
+        call = Call(self.span, self.call.name, arguments, self.status, "", self.value, self.seconds)
+        if self.finished:
+            call.result = self.finished.result.text
+        if self.requested:
+            call.why, call.repeat = self.requested.why, copy.deepcopy(self.requested.repeat)
+        return call
+
+
+@dataclass(eq=False)
+class Step:
+    """A request, its reply, and the calls in that."""
+
+    number: int
+    started: e.ModelStarted
+    heard: list[Message]  # what the user sent since the step before
+    finished: e.ModelFinished | None = None
+    calls: list[CallRecord] = field(default_factory=list)
+    retries: list[e.ModelRetried] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class TurnRecord:
+    id: str
+    started: e.TurnStarted | None = None
+    finished: e.TurnFinished | None = None
+    events: list[e.Event] = field(default_factory=list)  # those of runs inside its tools too
+    steps: list[Step] = field(default_factory=list)
+    calls: dict[str, CallRecord] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    usage: Usage = Usage()  # what was paid for
+    tokens: int = 0  # replayed ones too, so that a budget ends a replay where it ended the run
+    _heard: list[Message] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, turn: str, events: list[e.Event]) -> TurnRecord:
+        record = cls(turn)
+        for event in events:
+            record.apply(event)
+        return record
+
+    @property
+    def status(self) -> e.Status | Literal["running"]:
+        return self.finished.status if self.finished else "running"
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("running", "waiting")
+
+    @property
+    def text(self) -> str:
+        replies = (step.finished for step in reversed(self.steps))
+        return next((reply.message.text for reply in replies if reply), "")
+
+    def unanswered(self) -> list[CallRecord]:
+        return [call for step in self.steps[-1:] for call in step.calls if not call.finished]
+
+    def apply(self, event: e.Event) -> None:
+        self.events.append(event)
+        if isinstance(event, e.ModelFinished):
+            self.tokens += event.usage.total_tokens
+            if not event.replayed:
+                self.usage += event.usage
+        elif isinstance(event, e.Notice):
+            self.notices.append(event.text)
+        if event.turn == self.id:
+            self._apply_own(event)
+
+    def _apply_own(self, event: e.Event) -> None:
+        match event:
+            case e.ModelStarted():
+                self.steps.append(Step(len(self.steps) + 1, event, self._heard))
+                self._heard = []
+            case e.MessageSent():
+                self._heard.append(event.message)
+            case e.ModelFinished():
+                step = self.steps[-1]
+                step.finished = event
+                for index, call in enumerate(event.message.calls):
+                    span = e.call_span(event.span, index)
+                    self.calls[span] = CallRecord(span, call, event, index)
+                    step.calls.append(self.calls[span])
+            case e.ToolStarted():
+                self.calls[event.span].started = event
+            case e.ToolFinished():
+                self.calls[event.span].finished = event
+            case e.ApprovalRequested():
+                self.calls[event.span].requested = event
+            case e.Decided():
+                self.calls[event.span].decided = event
+            case e.ModelRetried():
+                self.steps[-1].retries.append(event)
+            case e.TurnStarted():
+                self.started = event
+            case e.TurnResumed():
+                self.finished = None
+            case e.TurnFinished():
+                self.finished = event
+                for waiting in self.unanswered():
+                    waiting.waited = waiting.waited or waiting.is_pending

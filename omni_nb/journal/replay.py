@@ -1,0 +1,104 @@
+"""Finding what has been done before: replies to reuse, and unsafe calls not to repeat."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from omni_nb.core.calls import Repeat
+from omni_nb.core.errors import OmniError
+from omni_nb.core.events import ModelFinished, Origin, ToolFinished, ToolStarted
+from omni_nb.core.host import Cell
+from omni_nb.journal.branch import same_place
+from omni_nb.journal.record import CallRecord
+from omni_nb.journal.store import Journal
+
+Mode = Literal["auto", "frozen", "off"]
+COMPLETE = ("ok", "error", "denied")
+
+
+def digest(*parts: bytes) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()[:32]
+
+
+def fingerprint(call: CallRecord) -> str:
+    return digest(json.dumps([call.call.name, call.proposed], sort_keys=True).encode())
+
+
+def result_key(call: CallRecord) -> str:
+    return f"{call.reply.key}/{call.index}"
+
+
+def frozen_miss(what: str) -> OmniError:
+    return OmniError(
+        f'replay="frozen" found no record of {what}: the prompt, tools, model or history differ '
+        'from the recorded run. Use the same session=, or run once with replay="auto".'
+    )
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """An unsafe call's last run."""
+
+    repeat: Repeat
+    finished: ToolFinished | None
+
+
+@dataclass
+class Replay:
+    journal: Journal
+    mode: Mode
+    cell: Cell | None
+    origin: Origin
+
+    def reply_key(self, request_digest: str) -> str:
+        if self.cell is None:
+            return f"{request_digest}#1"
+        self.cell.requests[request_digest] += 1
+        return f"{request_digest}#{self.cell.requests[request_digest]}"
+
+    def reply(self, key: str) -> ModelFinished | None:
+        cell = self.cell
+        wanted = self.mode == "auto" and cell and cell.attended and not cell.twice_in_a_row
+        if not (wanted or self.mode == "frozen"):
+            return None
+        found = self.journal.with_key(ModelFinished, key)
+        if not found and self.mode == "frozen":
+            raise frozen_miss("this request")
+        return found[0] if found else None
+
+    def frozen_result(self, call: CallRecord) -> ToolFinished | None:
+        found = self.journal.with_key(ToolFinished, result_key(call))
+        return found[0] if found else None
+
+    def earlier(self, call: CallRecord, session: str) -> Earlier | None:
+        """The last run of this call in this cell, or one anywhere in the session that was lost."""
+        runs = self.journal.with_key(ToolStarted, fingerprint(call), limit=200)
+        here = [run for run in runs if self._is_here(run)]
+        # A replayed reply has its old call ids, which tell two identical calls apart.
+        own = [run for run in here if call.reply.replayed and run.call_id == call.call.id]
+        if here:
+            return self._describe((own or here)[0])
+        last = next((self._describe(run) for run in runs if run.session == session), None)
+        return last if last and last.repeat.outcome == "unknown" else None
+
+    def _is_here(self, run: ToolStarted) -> bool:
+        if not (self.origin.key or self.origin.source):
+            return False
+        turn = self.journal.start_of(run.trace)
+        assert turn
+        this_execution = bool(self.origin.execution) and turn.origin == self.origin
+        return this_execution or same_place(turn.origin, self.origin)
+
+    def _describe(self, run: ToolStarted) -> Earlier:
+        end = self.journal.end_of(run.trace, run.span)
+        if end is None:
+            return Earlier(Repeat(run.time, run.arguments, "unknown", "", False), None)
+        effect_stands = run.kernel in ("", self.origin.kernel)
+        reusable = self.mode != "off" and end.outcome in COMPLETE and effect_stands
+        return Earlier(Repeat(run.time, run.arguments, end.outcome, end.result.text, reusable), end)

@@ -1,0 +1,171 @@
+"""An agent's branch of the journal, and the rules for adding a turn to it.
+
+Only the engine's thread changes a Conversation, so it needs no lock.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from omni_nb.context.loading import load_window
+from omni_nb.context.sent import SentLog
+from omni_nb.context.window import Window
+from omni_nb.core import events as e
+from omni_nb.core.calls import Decision
+from omni_nb.core.errors import OmniError
+from omni_nb.core.tokens import to_json
+from omni_nb.journal.branch import Branch
+from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.store import Journal
+from omni_nb.turn.state import Turn
+from omni_nb.turn.writer import CRASHED, Listener, TurnWriter
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+@dataclass
+class Conversation:
+    journal: Journal
+    session: str
+    agent: str
+    hooks: tuple[Listener, ...]
+    branch: Branch
+    watchers: list[Listener]  # live widgets
+    line: str = ""
+    window: Window = field(init=False)
+    latest: TurnRecord | None = field(init=False)  # the head of the branch
+    running: Turn | None = None
+    mailbox: deque[str] = field(default_factory=deque)
+
+    def __post_init__(self) -> None:
+        self._load()
+
+    def _load(self) -> None:
+        self.window = load_window(self.branch)
+        self.latest = self.record_of(self.branch.head) if self.branch.head else None
+
+    def record_of(self, turn: str) -> TurnRecord:
+        return TurnRecord.of(turn, self.journal.of_turn(turn))
+
+    def every_turn(self) -> list[str]:
+        """This agent's turns, set aside or not, with those that a fork began from."""
+        rows = self.journal.rows("SELECT id, line FROM turns WHERE session = ?", self.session)
+        return [id for id, line in rows if line == self.line or id in self.branch.turns]
+
+    def sent_log(self, record: TurnRecord) -> SentLog:
+        previous = record.started.previous if record.started else ""
+        return SentLog(record, load_window(Branch.ending_at(self.journal, previous)))
+
+    def writer(self, record: TurnRecord) -> TurnWriter:
+        journal, listeners = self.journal, [self._tell_watchers]
+        return TurnWriter(
+            journal, self.session, self.agent, record, self.window, listeners, self.hooks
+        )
+
+    def _tell_watchers(self, event: e.Event) -> None:
+        for watcher in self.watchers:
+            watcher(event)
+
+    def finished_turns(self) -> Branch:
+        """A copy of the branch, without a last turn that may yet change."""
+        branch = Branch(self.journal, dict(self.branch.turns))
+        if self.latest and self.latest.is_open:
+            branch.cut(len(branch.turns) - 1)
+        return branch
+
+    def check_idle(self) -> None:
+        if self.running:
+            raise OmniError(
+                "This agent is in the middle of a turn. Wait for it with run.wait(), stop it with "
+                "run.cancel(), add to it with agent.send(text), or work beside it in agent.fork()."
+            )
+
+    @contextmanager
+    def holding_latest(self) -> Iterator[TurnWriter | None]:
+        """Write to the last turn, if it is still open and no other process is running it."""
+        release = self.latest and self.latest.is_open and self.journal.claim(self.latest.id)
+        if not (self.latest and release):
+            yield None
+            return
+        try:
+            writer = self.writer(self.latest)
+            writer.catch_up()
+            yield writer if self.latest.is_open else None
+        finally:
+            release()
+
+    def refresh(self) -> None:
+        """See what other processes have done with a turn that was open."""
+        if self.latest and self.latest.is_open and not self.running:
+            self.writer(self.latest).catch_up()
+
+    def make_way(self, origin: e.Origin) -> tuple[int, tuple[str, ...]]:
+        """Close an open turn, and set aside what this cell did before and all that followed.
+
+        Returns how many turns that was, and the unsafe calls among them.
+        """
+        self._close_latest()
+        position = self.branch.first_from(origin)
+        if position is None:
+            return 0, ()
+        turns = self.branch.cut(position)
+        self._load()
+        return len(turns), tuple(call for turn in turns for call in self._unsafe_calls(turn))
+
+    def _close_latest(self) -> None:
+        with self.holding_latest() as writer:
+            if writer:
+                crashed = writer.record.status == "running"
+                writer.recover()
+                writer.finish("stopped", CRASHED if crashed else "Nobody decided in time.")
+        if self.latest and self.latest.is_open:  # another kernel has it, so branch off before it
+            self.branch.cut(len(self.branch.turns) - 1)
+            self._load()
+
+    def _unsafe_calls(self, turn: str) -> list[str]:
+        started = self.journal.select("trace = ? AND +kind = 'ToolStarted' ORDER BY seq", turn)
+        return [
+            f"{call.name}({to_json(call.arguments)[1:-1][:120]})"
+            for call in started
+            if isinstance(call, e.ToolStarted) and call.unsafe
+        ]
+
+    def extend(self, record: TurnRecord) -> None:
+        self.branch.append(record.id)
+        self.latest = record
+
+    def reset(self) -> None:
+        self.check_idle()
+        self._close_latest()
+        event = e.BranchReset(session=self.session, agent=self.agent, line=self.line)
+        self.journal.append(event)
+        self.branch.cut(0)
+        self.mailbox.clear()
+        self._load()
+        self._tell_watchers(event)
+
+    def decide(self, call_id: str, choose: Callable[[e.ApprovalRequested], Decision]) -> None:
+        """Record a decision from code. One that is settled already is left as it is."""
+
+        def settle(writer: TurnWriter) -> None:
+            call = writer.record.calls[call_id]
+            if call.requested and call.is_pending:
+                writer.decide(call, choose(call.requested), "code")
+
+        if not (self.latest and call_id in self.latest.calls):
+            asked = self.journal.of_kind(e.ApprovalRequested, self.session)
+            if not any(request.span == call_id for request in asked):
+                raise OmniError(f"No call has the id {call_id!r}. Take one from run.pending.")
+        elif self.running:
+            settle(self.running.writer)
+            self.running.gate.withdraw(call_id)
+        else:
+            with self.holding_latest() as writer:
+                if writer:
+                    settle(writer)

@@ -1,0 +1,148 @@
+"""Running a turn on the engine, while its caller blocks, awaits, or goes on with other things."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from omni_nb.core import threads
+from omni_nb.core.errors import OmniError
+from omni_nb.core.events import Event, Origin
+from omni_nb.journal.branch import same_place
+from omni_nb.loop import take_turn
+from omni_nb.runs.opening import Occasion, Opening
+
+POLL = 0.05  # seconds; a kernel delivers neither Stop nor clicks to code that only waits
+STOP_SECONDS = 5
+
+
+class Driver:
+    def __init__(self, opening: Opening, occasion: Occasion, *, stream: bool = False) -> None:
+        self._opening, self._stream = opening, stream
+        self._inbox: queue.SimpleQueue[Any] = occasion.caller.inbox or queue.SimpleQueue()
+        listeners = (occasion.screen.update, *([self._post] if stream else []))
+        self.occasion = replace(occasion, listeners=listeners)
+        self._task: asyncio.Task[None] | None = None
+        self._error: BaseException | None = None
+        self._opened, self._done = threading.Event(), threading.Event()
+        self._awaiting: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+
+    def start(self) -> None:
+        """Return once the turn has begun, or raise if it could not."""
+        self._launch()
+        self._opened.wait()
+        if self._done.is_set() and not self.occasion.run._record.events:
+            self._raise_failure()
+
+    def blocking(self) -> Iterator[Event]:
+        """Lend this thread to the run until it ends, yielding events if it streams."""
+        _check_can_block()
+        try:
+            self._launch()
+            while not (self._done.is_set() and self._inbox.empty()):
+                try:
+                    item = self._inbox.get(timeout=POLL)
+                except queue.Empty:
+                    self.occasion.screen.pump()
+                    continue
+                if isinstance(item, Event):
+                    yield item
+                elif item:
+                    item()
+        finally:
+            self.stop()
+        self._raise_failure()
+
+    async def awaiting(self) -> AsyncIterator[Event]:
+        arrived = asyncio.Event()
+        self._awaiting = asyncio.get_running_loop(), arrived
+        try:
+            self._launch()
+            while not (self._done.is_set() and self._inbox.empty()):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL):
+                        await arrived.wait()
+                arrived.clear()
+                self.occasion.screen.pump()
+                while not self._inbox.empty():
+                    if item := self._inbox.get():
+                        yield item
+        finally:
+            self.stop()  # it blocks, but only while results are closed, which needs no other loop
+        self._raise_failure()
+
+    def wait(self, timeout: float | None) -> None:
+        """Wait for a background run. Stop stops it."""
+        _check_can_block()
+        waited = 0.0
+        try:
+            while not self._done.wait(POLL):
+                self.occasion.screen.pump()
+                if timeout is not None and (waited := waited + POLL) >= timeout:
+                    return
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        self._raise_failure()
+
+    def stop(self) -> None:
+        if not self._done.is_set():
+            threads.engine().call_soon_threadsafe(self._cancel)
+            if not threads.on_engine_thread():
+                self._done.wait(STOP_SECONDS)
+
+    def stop_if_replaced_by(self, origin: Origin) -> None:
+        """Running a cell again ends the background run that it started last time."""
+        own = self.occasion.origin
+        if same_place(own, origin) and (origin.key or own.execution != origin.execution):
+            self.stop()
+
+    def _launch(self) -> None:
+        self.occasion.run._driver = self
+        # The callback, and so the task, gets this thread's context: prints reach the right cell.
+        threads.engine().call_soon_threadsafe(self._create_task)
+
+    def _create_task(self) -> None:
+        self._task = asyncio.create_task(self._drive())
+        self._task.add_done_callback(self._finish)
+
+    def _cancel(self) -> None:
+        if self._task and not self._task.cancelling():
+            self._task.cancel()
+
+    async def _drive(self) -> None:
+        with self._opening(self.occasion) as turn:
+            self._opened.set()
+            if turn:
+                await take_turn(turn)
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        self._error = None if task.cancelled() else task.exception()
+        try:
+            self.occasion.screen.close()
+        finally:
+            self._done.set()
+            self._opened.set()
+            self._post(None)
+
+    def _post(self, item: Event | None) -> None:
+        self._inbox.put(item)
+        if self._awaiting and not self._awaiting[1].is_set():
+            with suppress(RuntimeError):  # the caller's loop has closed
+                self._awaiting[0].call_soon_threadsafe(self._awaiting[1].set)
+
+    def _raise_failure(self) -> None:
+        if isinstance(self._error, OmniError) and self.occasion.run._record.events:
+            self._error.run = self.occasion.run
+        if self._error:
+            raise self._error
+
+
+def _check_can_block() -> None:
+    if threads.on_engine_thread():
+        raise OmniError("A hook cannot wait for a run. Start a thread from the hook for that.")

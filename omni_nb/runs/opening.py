@@ -1,0 +1,136 @@
+"""The three ways into the loop: a new turn, a resumed one, and a run inside a tool."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from omni_nb.context.loading import load_window
+from omni_nb.context.sent import SentLog
+from omni_nb.core import events as e
+from omni_nb.core.errors import OmniError
+from omni_nb.core.host import Cell, Screen
+from omni_nb.core.threads import Caller
+from omni_nb.gate.approval import Gate
+from omni_nb.gate.policies import Rules
+from omni_nb.journal.replay import Mode, Replay
+from omni_nb.runs.conversation import Conversation
+from omni_nb.runs.run import Run
+from omni_nb.turn.state import Scope, Settings, Turn
+from omni_nb.turn.writer import Listener, TurnWriter
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """Everything about how a run was asked for, gathered on the asker's thread."""
+
+    conversation: Conversation
+    settings: Settings
+    run: Run
+    mode: Mode
+    cell: Cell | None
+    origin: e.Origin
+    caller: Caller
+    screen: Screen
+    listeners: tuple[Listener, ...] = ()
+
+
+class Opening(Protocol):
+    """Holds a turn for as long as the loop runs it. It gives None if there is nothing to run."""
+
+    def __call__(self, occasion: Occasion, /) -> AbstractContextManager[Turn | None]: ...
+
+
+@contextmanager
+def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
+    conversation, record = occasion.conversation, occasion.run._record
+    conversation.check_idle()
+    set_aside, not_undone = conversation.make_way(occasion.origin)
+    started = replace(
+        started,
+        previous=conversation.branch.head,
+        line=conversation.line,
+        origin=occasion.origin,
+        set_aside=set_aside,
+        not_undone=not_undone,
+    )
+    occasion.run._sent_log = SentLog(record, conversation.window.copy())
+    release = conversation.journal.claim(record.id)
+    assert release, "nobody else knows the id yet"
+    try:
+        with _running(occasion, conversation.writer(record), occasion.origin) as turn:
+            turn.writer.emit(started)
+            conversation.extend(record)
+            yield turn
+    finally:
+        release()
+
+
+@contextmanager
+def resumed_turn(occasion: Occasion) -> Iterator[Turn | None]:
+    conversation, record = occasion.conversation, occasion.run._record
+    conversation.check_idle()
+    with conversation.holding_latest() as writer:
+        if writer is None and record.is_open:
+            raise OmniError("Another process is running this turn. Resume when it has finished.")
+        if writer is None:
+            yield None
+            return
+        assert record.started
+        # The turn stays with the cell that began it, but its effects are in this kernel.
+        origin = replace(record.started.origin, kernel=occasion.origin.kernel)
+        with _running(occasion, writer, origin) as turn:
+            writer.emit(e.TurnResumed())
+            writer.recover()
+            yield turn
+
+
+@contextmanager
+def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterator[Turn]:
+    conversation, settings = occasion.conversation, occasion.settings
+    writer.listeners += occasion.listeners
+    replay = Replay(conversation.journal, occasion.mode, occasion.cell, origin)
+    seconds = settings.rules.approval_seconds
+    gate = Gate(settings.approver, occasion.screen, occasion.caller, seconds)
+    conversation.running = Turn(
+        settings, writer, replay, gate, occasion.caller, conversation.mailbox
+    )
+    try:
+        yield conversation.running
+    finally:
+        conversation.running = None
+
+
+@contextmanager
+def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
+    """It sees its agent's finished turns and adds none. It is journalled within the outer turn."""
+    outer, own, record = scope.turn, occasion.settings, occasion.run._record
+    settings = replace(
+        own,
+        rules=Rules([*outer.settings.rules.given, *own.rules.given]),
+        approver=outer.settings.approver if own.approver == "ask" else own.approver,
+    )
+    window = load_window(occasion.conversation.finished_turns())
+    occasion.run._sent_log = SentLog(record, window.copy())
+    writer = TurnWriter(
+        outer.writer.journal,
+        outer.writer.session,
+        f"{outer.writer.agent}/{own.name}",
+        record,
+        window,
+        list(occasion.listeners),
+        tuple(hook for hook in own.hooks if hook not in outer.settings.hooks),
+        outer.writer,
+        scope.span,
+    )
+    gate = Gate(settings.approver, outer.gate.screen, occasion.caller, outer.gate.seconds)
+    replay = outer.replay if occasion.mode == "auto" else replace(outer.replay, mode=occasion.mode)
+    task = asyncio.current_task()
+    assert task
+    scope.children.add(task)
+    writer.emit(started)
+    yield Turn(settings, writer, replay, gate, occasion.caller, deque())

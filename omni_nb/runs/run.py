@@ -1,0 +1,173 @@
+"""What `agent.run` returns."""
+
+from __future__ import annotations
+
+import json
+import time
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from omni_nb.context.sent import Sent, SentLog
+from omni_nb.core.calls import Call
+from omni_nb.core.errors import OmniError
+from omni_nb.core.events import Status
+from omni_nb.core.host import Cell
+from omni_nb.core.messages import Json, Usage
+from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.replay import digest
+from omni_nb.trace.spans import Trace
+from omni_nb.turn.state import Settings
+from omni_nb.views import text
+from omni_nb.views.drawn import Drawn, Surface
+
+
+class _Running(Protocol):
+    def wait(self, timeout: float | None) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class Run(Drawn):
+    """One turn: its answer, its calls, what was sent and what it cost."""
+
+    _template = "run"
+
+    def __init__(
+        self,
+        record: TurnRecord,
+        settings: Settings,
+        surface: Surface,
+        load_sent: Callable[[TurnRecord], SentLog],
+    ) -> None:
+        self._record, self._settings, self._surface = record, settings, surface
+        self._load_sent = load_sent
+        self._sent_log: SentLog | None = None
+        self._driver: _Running | None = None
+        self._drawn_in: Cell | None = None
+
+    @property
+    def status(self) -> Status | Literal["running"]:
+        return self._record.status
+
+    @property
+    def reason(self) -> str:
+        """Why the run ended as it did, when that needs saying."""
+        return self._record.finished.reason if self._record.finished else ""
+
+    @property
+    def prompt(self) -> str:
+        started = self._record.started
+        return (started.prompt or started.message.text) if started else ""
+
+    @property
+    def text(self) -> str:
+        return self._record.text
+
+    @property
+    def value(self) -> Any:
+        """The answer, which is the text."""
+        return self.text
+
+    @property
+    def model(self) -> str:
+        if self._record.steps:
+            return self._record.steps[-1].started.model
+        return self._record.started.model if self._record.started else self._settings.model.name
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens paid for, with those of runs inside its tools. Replayed replies are free."""
+        return self._record.usage
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call.public() for call in list(self._record.calls.values())]
+
+    @property
+    def pending(self) -> list[Call]:
+        """The calls that wait for `agent.approve` or `agent.deny`."""
+        return [call.public() for call in self._record.unanswered() if call.is_pending]
+
+    @property
+    def requests(self) -> list[Json]:
+        """The body of each step's request, as it was sent."""
+        model, bodies = self._settings.model, []
+        for sent in self._sent():
+            bodies.append(body := model.encode(sent.request))
+            if digest(model.name.encode(), body) != sent.step.started.digest:
+                warnings.warn(
+                    f"This run's requests were rebuilt for {model.name} as it is set up now, and "
+                    f"differ from those sent to {self.model}.",
+                    stacklevel=2,
+                )
+        return [json.loads(body) for body in bodies]
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace(self._record, self._surface)
+
+    def wait(self, timeout: float | None = None) -> Run:
+        """Wait for a started run, and raise if it failed. After `timeout` it is still running."""
+        if self._driver:
+            self._driver.wait(timeout)
+        return self
+
+    def cancel(self) -> None:
+        """Stop the run. What it has finished is kept."""
+        if self._driver:
+            self._driver.stop()
+
+    def to_cell(self) -> str | None:
+        """Put the code and SQL that worked into a new cell. Outside a notebook, return them."""
+        registry = self._settings.registry
+        worked = [call for call in self.calls if call.status == "ok" and call.name in registry]
+        pieces = (registry.find(call.name).as_code(call.arguments) for call in worked)
+        code = "\n\n".join(piece.strip("\n") for piece in pieces if piece)
+        if not code:
+            raise OmniError("This run has no Python or SQL that worked. See run.calls.")
+        return None if self._surface.host().new_cell(code) else code
+
+    def _sent(self) -> list[Sent]:
+        def read() -> list[Sent]:
+            self._sent_log = self._sent_log or self._load_sent(self._record)
+            return list(self._sent_log.read())
+
+        return self._read(read)
+
+    @property
+    def _replayed(self) -> int:
+        return sum(bool(step.finished and step.finished.replayed) for step in self._record.steps)
+
+    @property
+    def _totals(self) -> str:
+        started, finished = self._record.started, self._record.finished
+        seconds = (finished.time if finished else time.time()) - started.time if started else 0
+        steps = text.count(len(self._record.steps), "step")
+        return (
+            f"{steps} · {text.count(self.usage.total_tokens, 'token')} · {text.duration(seconds)}"
+        )
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import publish_display_data
+
+        if self._drawn_in is None or self._drawn_in is not self._surface.host().cell():
+            publish_display_data(self._bundle())  # type: ignore[no-untyped-call]
+
+    def _bundle(self) -> dict[str, str]:
+        return {"text/html": self._html(), "text/plain": repr(self)}
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        calls = (
+            f"{call.name}({text.signature(call.arguments)}) -> "
+            + (text.brief(call.result) or f"{call.status} (id {call.id})")
+            for call in self.calls
+        )
+        facts = [self.status, self.model, *(["replayed"] if self._replayed else [])]
+        note = self._record.steps[-1].started.note if self._record.steps else ""
+        lines = [*calls, self.text, self.reason, f"[{', '.join(facts)}] {note}".strip()]
+        return text.visible("\n".join(filter(None, lines)))

@@ -1,0 +1,1 @@
+"""A turn in progress, and the two halves of each of its steps."""

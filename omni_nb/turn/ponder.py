@@ -1,0 +1,168 @@
+"""The first half of a step: send the window to the model, and journal its reply."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import random
+from dataclasses import replace
+
+from omni_nb.context.window import estimate_request
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.errors import ContextOverflow, ModelError
+from omni_nb.core.messages import Message, Reply, Request
+from omni_nb.core.model import Deltas
+from omni_nb.journal.replay import digest
+from omni_nb.turn.state import Turn
+
+LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
+
+
+class OutOfTokens(Exception):
+    """The run's token budget does not cover another request."""
+
+
+async def ponder(turn: Turn, *, must_answer: bool) -> e.ModelFinished:
+    model, window = turn.settings.model, turn.window
+    plain = window.request(must_answer)
+    request = model.adapt(plain)
+    adapted = None if request is plain else request
+    estimate = estimate_request(adapted) if adapted else sum(window.estimates().values())
+    tokens = window.calibration.correct(estimate)
+    _check_size(turn, tokens)
+
+    body = model.encode(request)
+    started = e.ModelStarted(
+        model=model.name,
+        note=model.note,
+        digest=digest(model.name.encode(), body),
+        estimate=estimate,
+        tokens=tokens,
+        budget=turn.settings.budget,
+        must_answer=must_answer,
+        adapted=adapted,
+    )
+    key = turn.replay.reply_key(started.digest)
+    recorded = turn.replay.reply(key)
+    span = os.urandom(6).hex() + "0000"  # the zeros leave room to number its calls
+    turn.writer.emit(started, span)
+
+    exchange = _Exchange(turn, span)
+    if recorded:
+        reply = exchange.repeat(recorded)
+    else:
+        try:
+            reply = await exchange.ask(request, body)
+        except (Exception, asyncio.CancelledError) as error:
+            said = str(error) if isinstance(error, Exception) else e.STOPPED
+            turn.writer.emit(
+                e.ModelFinished(message=exchange.partial, error=said or "Failed."), span
+            )
+            raise
+    _notice_truncation(turn, estimate, reply.usage.input_tokens)
+    finished = e.ModelFinished(
+        message=_with_call_ids(turn, reply.message),
+        usage=reply.usage,
+        stop=reply.stop,
+        replayed=recorded is not None,
+        key=key,
+    )
+    return turn.writer.emit(finished, span)
+
+
+def _check_size(turn: Turn, tokens: int) -> None:
+    budget, allowance = turn.settings.budget, turn.settings.rules.tokens
+    if tokens > budget:
+        sizes = turn.window.sizes(tokens)
+        parts = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)
+        raise ContextOverflow(
+            f"The request needs about {tokens:,} tokens ({parts}), and the budget is {budget:,}. "
+            "Raise context_tokens=, send less, or start afresh with agent.reset()."
+        )
+    if allowance is not None and turn.record.tokens + tokens > allowance:
+        raise OutOfTokens(
+            f"Used {turn.record.tokens:,} of a budget of {allowance:,} tokens, and the next "
+            f"request needs about {tokens:,}."
+        )
+
+
+def _notice_truncation(turn: Turn, estimate: int, counted: int) -> None:
+    if 1000 < counted < estimate * 0.6:
+        turn.writer.notice(
+            "The server counted far fewer tokens than were sent, so it may be cutting requests "
+            "short. For Ollama, raise OLLAMA_CONTEXT_LENGTH; or lower context_tokens=."
+        )
+
+
+def _with_call_ids(turn: Turn, message: Message) -> Message:
+    """Number the calls whose ids are missing or taken. Not at random: replay needs equal bytes."""
+    taken, calls = set[str](), []
+    for call in message.calls:
+        id, number = call.id, len(turn.window.call_ids) + len(calls)
+        while not id or id in taken or id in turn.window.call_ids:
+            number += 1
+            id = f"call{number:05}"  # nine letters and digits, which Mistral's templates demand
+        taken.add(id)
+        calls.append(call if id == call.id else replace(call, id=id))
+    return message if tuple(calls) == message.calls else replace(message, calls=tuple(calls))
+
+
+class _Exchange:
+    """The attempts at one reply."""
+
+    def __init__(self, turn: Turn, span: str) -> None:
+        self._turn, self._span = turn, span
+        self._text: list[str] = []
+        self._thinking: list[str] = []
+
+    @property
+    def partial(self) -> Message:
+        return Message("assistant", "".join(self._text), thinking="".join(self._thinking))
+
+    def _on_text(self, text: str) -> None:
+        self._text.append(text)
+        self._turn.writer.emit(e.TextDelta(text=secrets.redact(text)), self._span)
+
+    def _on_thinking(self, text: str) -> None:
+        self._thinking.append(text)
+        self._turn.writer.emit(e.ThinkingDelta(text=secrets.redact(text)), self._span)
+
+    def repeat(self, recorded: e.ModelFinished) -> Reply:
+        if recorded.message.thinking:
+            self._on_thinking(recorded.message.thinking)
+        if recorded.message.text:
+            self._on_text(recorded.message.text)
+        return Reply(recorded.message, recorded.usage, recorded.stop)
+
+    async def ask(self, request: Request, body: bytes) -> Reply:
+        model, seconds = self._turn.settings.model, self._turn.settings.rules.model_seconds
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                reply = await self._with_retries(request, body)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise ModelError(
+                f"{model.name} took over {seconds:g} s. Try again, or raise timeouts(model=...)."
+            ) from None
+        if reply.stop == "filtered":
+            raise ModelError(
+                f"The content filter of {model.name} cut the reply. Reword the prompt."
+            )
+        return reply
+
+    async def _with_retries(self, request: Request, body: bytes) -> Reply:
+        model, deltas = self._turn.settings.model, Deltas(self._on_text, self._on_thinking)
+        for attempt in range(model.retries):
+            try:
+                return await model.send(request, body, deltas)
+            except ModelError as error:
+                backoff = min(0.5 * 2**attempt, 8) * random.uniform(0.75, 1)
+                wait = backoff if error.wait is None else error.wait
+                if not (error.retry and 0 <= wait <= LONGEST_WAIT):
+                    raise
+                self._text, self._thinking = [], []
+                self._turn.writer.emit(e.ModelRetried(error=str(error), wait=wait), self._span)
+                await asyncio.sleep(wait)
+        return await model.send(request, body, deltas)

@@ -1,0 +1,41 @@
+"""The base of everything that draws itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from omni_nb.core.events import Event
+from omni_nb.core.host import Host
+from omni_nb.core.threads import read_on_engine
+
+
+@dataclass
+class Surface:
+    """A view's way to its host, and to news of its agent."""
+
+    host: Callable[[], Host]
+    watchers: list[Callable[[Event], object]] = field(default_factory=list)
+
+
+class Drawn:
+    _template: ClassVar[str]
+    _surface: Surface
+    _read = staticmethod(read_on_engine)
+
+    def widget(self) -> Any:
+        """A widget that keeps up with the agent."""
+        return self._surface.host().widget(self)
+
+    def _html(self, **state: Any) -> str:
+        from omni_nb.views.render import render  # Jinja is slow to import, and scripts never draw
+
+        return self._read(lambda: render(self._template, view=self, **state))
+
+    def _repr_html_(self) -> str:
+        return self._html()
+
+    def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
+        """Handle a click in a widget. `state` is the widget's own, and goes to the template."""
+        state.update(fields)

@@ -1,0 +1,57 @@
+"""Wording for numbers and calls, shared by HTML and plain text."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+
+from omni_nb.core.events import Origin
+from omni_nb.core.messages import Json
+from omni_nb.core.tokens import to_json
+
+# Characters that would move a terminal's cursor, or hide and reorder what a person approves.
+_UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]")
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def place(origin: Origin) -> str:
+    cell = f"cell [{origin.count}]" if origin.source else "outside a cell"
+    return f"{cell}, key {origin.key}" if origin.key else cell
+
+
+def brief(text: str, length: int = 120) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: length * 4].split())
+    return line if len(line) <= length and len(text) <= length * 4 else line[: length - 1] + "…"
+
+
+def clipped(text: str, length: int = 4000) -> str:
+    more = len(text) - length
+    return text if more <= 0 else f"{text[:length]}\n… {count(more, 'more character')}"
+
+
+def argument_text(value: object) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def signature(arguments: Json, length: int = 120) -> str:
+    return brief(", ".join(f"{name}={to_json(value)}" for name, value in arguments.items()), length)
