@@ -1,0 +1,330 @@
+"""A model provider on loopback, which refuses invalid histories as the real ones do.
+
+    with Provider([call("add", a=1, b=2), "It is 3."]) as provider:
+        model = omni.connect("compatible:m", base_url=provider.url)   # or "openai:m"
+
+A reply is text, a `Say`, a `Raw`, or a function from the request's body to one of those.
+"""
+
+import json
+import re
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+FOREIGN_SIGNATURE = "skip_thought_signature_validator"
+
+
+@dataclass
+class Say:
+    """A reply, written in whichever protocol it is asked for."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)  # (name, arguments as a dict or as raw text)
+    thinking: str = ""
+    stop: str = ""  # "length" or "content_filter"
+    usage: tuple | None = None  # input, output, cached and reasoning tokens
+
+
+@dataclass
+class Raw:
+    """An exact response. A list of `events` is sent as a stream; strings in it go as they are."""
+
+    body: object = ""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    events: list | None = None
+    then: str = ""  # "drop" the connection, or "stall", in place of a proper end
+
+
+def call(name, /, **arguments):
+    return Say(calls=[(name, arguments)])
+
+
+def error(status, message, headers=None, **fields):
+    return Raw({"error": {"message": message, **fields}}, status, headers or {})
+
+
+def chunk(finish=None, **delta):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+class Refused(Exception):
+    pass
+
+
+def demand(condition, reason):
+    if not condition:
+        raise Refused(reason)
+
+
+class Provider:
+    """`dialect` is "openai", "gemini", "deepseek", "vllm" or "openrouter", or "" for plain."""
+
+    def __init__(self, replies=(), *, key=None, dialect="", tls=None):
+        self.replies, self.key, self.dialect = list(replies), key, dialect
+        self.requests, self.bodies, self.headers, self.paths = [], [], [], []
+        self.refusals = []
+        self.closing = threading.Event()
+        self._lock = threading.Lock()
+        self._signatures = {FOREIGN_SIGNATURE}
+        self._issued = {}  # Responses items, by id
+        self._followers = {}  # the id of the item after each reasoning item
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider, self.port = self, self._server.server_port
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def answer(self, path, headers, body):
+        request = json.loads(body)
+        with self._lock:
+            self.paths.append(path)
+            self.headers.append(headers)
+            self.bodies.append(body)
+            self.requests.append(request)
+            number = len(self.requests)
+            key = headers.get("authorization", "").removeprefix("Bearer ")
+            if self.key and key != self.key:
+                return error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            if not path.endswith(("/v1/chat/completions", "/v1/responses")):
+                return error(404, f"No route for {path}")
+            chat = path.endswith("/completions")
+            try:
+                (self._check_chat if chat else self._check_responses)(request)
+                demand(self.replies, "The test gave the provider no more replies")
+            except Refused as refusal:
+                self.refusals.append(str(refusal))
+                return error(400, str(refusal), type="invalid_request_error")
+            reply = self.replies.pop(0)
+        reply = reply(request) if callable(reply) else reply
+        if isinstance(reply, Raw):
+            return reply
+        say = Say(reply) if isinstance(reply, str) else reply
+        usage = say.usage or (len(body) // 4, 10, 0, 0)
+        return (self._chat if chat else self._response)(request, say, number, usage)
+
+    def _check_chat(self, request):
+        tools = request.get("tools")
+        demand(tools != [] and (tools or "tool_choice" not in request), "tools must not be empty")
+        demand(len(tools or ()) <= 128, "Invalid 'tools': expected maximum length 128")
+        _check_names([tool["function"]["name"] for tool in tools or ()])
+        demand(
+            request.get("stream") or "stream_options" not in request, "stream_options: no stream"
+        )
+        demand(request.get("messages"), "messages must not be empty")
+        if self.dialect == "openai":
+            demand("max_tokens" not in request, "Use 'max_completion_tokens' instead")
+        seen, unanswered = set(), []
+        for message in request["messages"]:
+            if message["role"] == "tool":
+                demand(unanswered[:1] == [message["tool_call_id"]], "A result is out of place")
+                demand(isinstance(message["content"], str), "Tool results are text only")
+                unanswered.pop(0)
+                continue
+            demand(not unanswered, "A call has no result")
+            calls = message.get("tool_calls") or []
+            demand(calls or message.get("content") is not None, "A message has no content")
+            for made in calls:
+                _check_call(made["id"], made["function"], seen)
+                unanswered.append(made["id"])
+            if self.dialect == "deepseek" and tools and message["role"] == "assistant":
+                demand("reasoning_content" in message, "reasoning_content must be passed back")
+            if self.dialect == "gemini" and calls:  # it signs the first call of a reply
+                signed = calls[0].get("extra_content", {}).get("google", {})
+                demand(signed.get("thought_signature") in self._signatures, "No thought_signature")
+            if self.dialect == "openrouter" and calls:
+                details = message.get("reasoning_details") or [{}]
+                demand(details[0].get("signature") in self._signatures, "No reasoning_details")
+        demand(not unanswered, "A call has no result")
+
+    def _check_responses(self, request):
+        tools = request.get("tools") or []
+        _check_names([tool.get("name", "") for tool in tools])
+        demand(all(tool.get("strict") is False for tool in tools), "The schema is not strict")
+        thinks = request.get("reasoning", {}).get("effort", "none") != "none"
+        demand(not (thinks and "temperature" in request), "Unsupported parameter: 'temperature'")
+        items, seen, unanswered = request.get("input"), set(), []
+        demand(items, "input must not be empty")
+        ids = [item.get("id") for item in items]
+        demand(len(set(filter(None, ids))) == len(list(filter(None, ids))), "Duplicate item id")
+        pairs = set(zip([None, *ids], [*ids, None], strict=True))
+        for pair in self._followers.items():
+            demand(pair in pairs or not {*pair} & {*ids} - {None}, "Reasoning without its follower")
+            demand(pair[1] or pair[0] not in ids, "Reasoning without its follower")
+        for item in items:
+            kind = item.get("type", "message")
+            if kind != "function_call" and item.get("id") in self._issued:
+                demand(item == self._issued[item["id"]], "An item came back changed")
+            if kind == "function_call":
+                _check_call(item["call_id"], item, seen)
+                unanswered.append(item["call_id"])
+            elif kind == "function_call_output":
+                demand(unanswered[:1] == [item["call_id"]], "A result is out of place")
+                unanswered.pop(0)
+            elif item.get("role") == "user":
+                demand(not unanswered, "A call has no result")
+        demand(not unanswered, "A call has no result")
+
+    def _chat(self, request, say, number, counts):
+        self._signatures.add(signature := f"signature{number}")
+        calls = [
+            {"id": id, "type": "function", "function": function}
+            for id, function in _functions(say, number)
+        ]
+        finish = say.stop or ("tool_calls" if calls and self.dialect != "gemini" else "stop")
+        thought = {}
+        if say.thinking:
+            named = self.dialect in ("vllm", "openrouter")
+            thought["reasoning" if named else "reasoning_content"] = say.thinking
+        if self.dialect == "openrouter":
+            detail = {"type": "reasoning.text", "text": say.thinking, "signature": signature}
+            thought["reasoning_details"] = [detail | {"index": 0}]
+        if self.dialect == "gemini" and calls:
+            calls[0]["extra_content"] = {"google": {"thought_signature": signature}}
+        usage = {
+            "prompt_tokens": counts[0],
+            "completion_tokens": counts[1],
+            "prompt_tokens_details": {"cached_tokens": counts[2]},
+            "completion_tokens_details": {"reasoning_tokens": counts[3]},
+        }
+        if not request.get("stream"):
+            message = {"role": "assistant", "content": say.text or None, **thought}
+            message |= {"tool_calls": calls} if calls else {}
+            return Raw({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+        events = [": processing\n\n"] if self.dialect == "openrouter" else []
+        events.append(chunk(role="assistant", content="", **thought))
+        events += [chunk(content=piece) for piece in _pieces(say.text)]
+        for index, made in enumerate(calls):
+            if self.dialect == "gemini":  # whole calls, with no index
+                events.append(chunk(tool_calls=[made]))
+                continue
+            function = made["function"]
+            parts = [made | {"function": function | {"arguments": ""}}]
+            parts += [{"function": {"arguments": p}} for p in _pieces(function["arguments"])]
+            events += [chunk(tool_calls=[part | {"index": index}]) for part in parts]
+        events.append(chunk(finish))
+        if request.get("stream_options", {}).get("include_usage"):
+            events.append({"choices": [], "usage": usage})
+        return Raw(events=[*events, "data: [DONE]\n\n"])
+
+    def _response(self, request, say, number, counts):
+        items = []
+        if say.thinking:
+            asked = request.get("reasoning", {}).get("summary")
+            summary = [{"type": "summary_text", "text": say.thinking}] if asked else []
+            item = {"type": "reasoning", "id": f"rs_{number}", "summary": summary}
+            items.append(item | {"encrypted_content": f"sealed{number}"})
+        if say.text:
+            content = [{"type": "output_text", "text": say.text, "annotations": []}]
+            phase = "commentary" if say.calls else "final_answer"
+            item = {"type": "message", "id": f"msg_{number}", "role": "assistant"}
+            items.append(item | {"status": "completed", "phase": phase, "content": content})
+        for id, function in _functions(say, number):
+            items.append({"type": "function_call", "id": f"fc_{id}", "call_id": id, **function})
+        self._issued |= {item["id"]: item for item in items}
+        if say.thinking:
+            self._followers[items[0]["id"]] = items[1]["id"] if items[1:] else None
+        usage = {
+            "input_tokens": counts[0],
+            "output_tokens": counts[1],
+            "input_tokens_details": {"cached_tokens": counts[2]},
+            "output_tokens_details": {"reasoning_tokens": counts[3]},
+        }
+        status = "incomplete" if say.stop else "completed"
+        reason = {"reason": say.stop.replace("length", "max_output_tokens")} if say.stop else None
+        whole = {"status": status, "incomplete_details": reason, "error": None, "usage": usage}
+        whole["output"] = items
+        if not request.get("stream"):
+            return Raw(whole)
+        events = [{"type": "response.created", "response": {"status": "in_progress"}}]
+        for item in items:
+            opened = {"type": item["type"], "id": item["id"]}
+            events.append({"type": "response.output_item.added", "item": opened})
+            kind, words = {
+                "reasoning": ("reasoning_summary_text", say.thinking * bool(item.get("summary"))),
+                "message": ("output_text", say.text),
+                "function_call": ("function_call_arguments", item.get("arguments")),
+            }[item["type"]]
+            events += [{"type": f"response.{kind}.delta", "delta": p} for p in _pieces(words)]
+            events.append({"type": "response.output_item.done", "item": item})
+        return Raw(events=[*events, {"type": f"response.{status}", "response": whole}])
+
+
+def _functions(say, number):
+    for index, (name, arguments) in enumerate(say.calls):
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        yield f"call_{number}_{index}", {"name": name, "arguments": text}
+
+
+def _pieces(text):
+    return [text[at : at + 4] for at in range(0, len(text), 4)]
+
+
+def _check_names(names):
+    demand(all(map(TOOL_NAME.fullmatch, names)), "Invalid tool name")
+    demand(len(set(names)) == len(names), "Duplicate tool name")
+
+
+def _check_call(id, function, seen):
+    demand(id and id not in seen, "A call's id is missing or used twice")
+    seen.add(id)
+    _check_names([function["name"]])
+    try:
+        arguments = json.loads(function["arguments"], parse_constant=int)  # NaN is not JSON
+    except (ValueError, TypeError):
+        arguments = None
+    demand(isinstance(arguments, dict), "A call's arguments are not a JSON object")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):  # a client may leave at any time
+            super().handle()
+
+    def do_POST(self):
+        provider = self.server.provider
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        raw = provider.answer(self.path, headers, self.rfile.read(int(headers["content-length"])))
+        if raw.events is not None:
+            kind, parts = "text/event-stream", map(_event, raw.events)
+        elif isinstance(raw.body, str):
+            kind, parts = "text/html", [raw.body]
+        else:
+            kind, parts = "application/json", [json.dumps(raw.body)]
+        self.send_response(raw.status)
+        for header in {"Content-Type": kind, "Transfer-Encoding": "chunked", **raw.headers}.items():
+            self.send_header(*header)
+        self.end_headers()
+        for part in filter(None, map(str.encode, parts)):
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
+        if raw.then == "stall":
+            provider.closing.wait()
+        if raw.then:
+            self.close_connection = True
+        else:
+            self.wfile.write(b"0\r\n\r\n")
+
+
+def _event(event):
+    if isinstance(event, str):
+        return event
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
