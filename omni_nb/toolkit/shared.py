@@ -1,11 +1,51 @@
+"""What `agent.share` adds to an agent: words for the system text, and tools."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Mapping
+from typing import Any
+
+from omni_nb.assets.registry import Registry
+from omni_nb.core.asset import Asset
+from omni_nb.core.errors import OmniError
+from omni_nb.toolkit.code import PythonTool
+from omni_nb.toolkit.describe import describe
+from omni_nb.toolkit.objects import Objects
+from omni_nb.toolkit.sql import SqlTool
 
 
 class Shared:
-    def describe(self):
-        return ""
+    def __init__(self, objects: Objects | None = None) -> None:
+        self._objects = objects or Objects()
+        self._python, self._sql = PythonTool(self._objects), SqlTool(self._objects)
 
-    def equip(self, r):
-        return r
+    def add(self, objects: Mapping[str, Any]) -> None:
+        for name in objects:
+            if not name.isidentifier() or keyword.iskeyword(name):
+                raise OmniError(f"Code could not refer to {name!r}. Share it under a Python name.")
+        for name, value in objects.items():
+            self._objects.add(name, value)
 
-    def copy(self):
-        return self
+    def copy(self) -> Shared:
+        copied = Shared(self._objects.copy())
+        copied._python.own_namespace.update(self._python.own_namespace)
+        return copied
+
+    def describe(self) -> str:
+        parts = [describe(name, value) for name, value in list(self._objects.values.items())]
+        heading = "The user has shared these live objects. Only samples of them are shown here."
+        return "\n\n".join([heading, *parts]) if parts else ""
+
+    def equip(self, registry: Registry) -> Registry:
+        if not self._objects.values:
+            return registry
+        assets: list[Asset] = [
+            asset.seeing(self._objects) if isinstance(asset, PythonTool) else asset
+            for asset in registry.assets
+        ]
+        if "python" not in registry:
+            assets.append(self._python)
+        if "sql" not in registry and self._objects.frames():
+            assets.append(self._sql)
+        return Registry(assets)

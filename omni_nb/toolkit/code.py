@@ -1,0 +1,69 @@
+"""The tool that runs Python among the user's own variables."""
+
+from __future__ import annotations
+
+from omni_nb.assets.function import Tool
+from omni_nb.assets.results import Described
+from omni_nb.core.messages import Json
+from omni_nb.toolkit.capture import display
+from omni_nb.toolkit.objects import Namespace, Objects, ipython, mentions, undefined_note
+from omni_nb.toolkit.running import compiled, run
+
+PARAMETERS = {
+    "properties": {"code": {"type": "string", "description": "Plain Python."}},
+    "required": ["code"],
+    "additionalProperties": False,
+}
+RETURNS = (
+    "Returns what it prints, the value of its last expression, its matplotlib figures and any "
+    "error. Variables are kept between calls."
+)
+
+
+class PythonTool(Tool):
+    lives_in_kernel = True
+
+    def __init__(self, objects: Objects | None = None, timeout: float | None = None) -> None:
+        super().__init__(
+            "python",
+            f"Run Python in the user's session, where shared objects are variables. {RETURNS}",
+            PARAMETERS,
+            self._run,
+            unsafe=True,
+            core=True,
+            timeout=timeout,
+            capabilities=["execute"],
+        )
+        self.own_namespace: Namespace = {"__name__": "__main__", "display": display}  # no IPython
+        self._objects = objects or Objects()
+        # As they were when each piece of code ran, since running it can change them.
+        self._preludes: dict[str, list[str]] = {}
+
+    def seeing(self, objects: Objects) -> PythonTool:
+        """This tool for one agent. The user may have given it to others too."""
+        tool = PythonTool(objects, self.timeout)
+        tool.name, tool.description = self.name, self.description
+        tool.own_namespace = self.own_namespace
+        return tool
+
+    def check(self, arguments: Json) -> None:
+        super().check(arguments)
+        compiled(arguments["code"])
+
+    def as_code(self, arguments: Json) -> str:
+        code = arguments["code"]
+        return "\n".join([*self._preludes.get(code, self._prelude(code)), code])
+
+    def _run(self, code: str) -> Described:
+        self._preludes[code] = self._prelude(code)
+        shell = ipython()
+        namespace = shell.user_ns if shell else self.own_namespace
+        with self._objects.visible_to(code, namespace) as scope:
+            return run(code, scope)
+
+    def _prelude(self, code: str) -> list[str]:
+        return [
+            f"{name} = {variable}" if variable else undefined_note(name)
+            for name, variable in list(self._objects.variables.items())
+            if variable != name and mentions(code, name)
+        ]
