@@ -29,7 +29,10 @@ def start(order: Json) -> Json:
     if "smollm2-1.7b-instruct" in Path(order["path"]).name.lower():
         settings.chat_template = Path(__file__).with_name("smollm2.jinja").read_text("utf-8")
 
-    _running.append(server := xllamacpp.Server(settings))
+    try:
+        _running.append(server := xllamacpp.Server(settings))
+    except RuntimeError:
+        raise SystemExit(1) from None  # a traceback would push llama.cpp's reason out of view
     properties = _properties(server.listening_address, order["key"])
     return {
         "url": server.listening_address,
