@@ -1,0 +1,113 @@
+"""The requests that a model without native tool calls is sent. No model runs here."""
+
+from typing import Literal
+
+import pytest
+
+from omni_nb.assets.function import tool
+from omni_nb.assets.registry import Registry
+from omni_nb.core.messages import Message, Request, ToolCall
+from omni_nb.models.constrained import adapt
+
+SYSTEM = "The user is called Ada."
+
+
+def add(a: int, b: int):
+    """Add two numbers."""
+
+
+def weather(city: str):
+    """The temperature in a city."""
+
+
+def current_time():
+    """Read the clock."""
+
+
+def sales(region: Literal["north", "south"], year: int | None = None):
+    """Revenue of a region."""
+
+
+@tool(examples=[{"prompt": "List every customer", "arguments": {"sql": "SELECT * FROM people"}}])
+def query(sql: str):
+    """Query the database."""
+
+
+TOOLS = Registry([add, weather, current_time, sales, query]).specs
+
+
+def adapted(*messages, **options):
+    messages = tuple(Message("user", m) if isinstance(m, str) else m for m in messages)
+    request = adapt(Request(SYSTEM, messages, TOOLS, **options))
+    assert SYSTEM in request.system
+    assert not request.tools
+    return request
+
+
+def called(name, arguments, result, is_error=False):
+    return (
+        Message("assistant", calls=(ToolCall("1", name, arguments),)),
+        Message("tool", result, call_id="1", is_error=is_error),
+    )
+
+
+@pytest.mark.parametrize(
+    ("question", "name"),
+    [
+        ("What is 1234 plus 4321?", "add"),
+        ("12+30", "add"),
+        ("Temperatures in Oslo?", "weather"),
+        ("What time is it?", "current_time"),
+        ("What was the revenue in the north?", "sales"),
+        ("List the customers in Peru", "query"),
+        ("Known: Ada lives in Oslo.\n\nHow is the weather?", "weather"),
+        ("What is 3 times 4?", None),
+        ("Name a city in Japan.", None),
+        ("Who won in 1966?", None),
+        ("", None),
+    ],
+)
+def test_keywords_choose_a_tool_or_none(question, name):
+    assert (adapted(question).schema or {}).get("x-tool") == name
+
+
+def test_arguments_are_held_to_the_values_in_the_question():
+    assert adapted("Add -5 and 1,200.").schema["properties"]["a"] == {"enum": [-5, 1200]}
+    assert adapted("Sales in the South?").schema["properties"] == {"region": {"enum": ["south"]}}
+    assert "New York" in adapted("Weather in New York?").schema["properties"]["city"]["enum"]
+
+
+def test_an_example_that_composes_a_value_leaves_it_free():
+    request = adapted("Query the orders")
+    assert request.schema["properties"]["sql"] == {"type": "string"}
+    assert request.messages[0].text == "List every customer"
+
+
+def test_a_follow_up_keeps_the_other_arguments():
+    first = ("Sales in the north?", *called("sales", '{"region": "north"}', "7"))
+    request = adapted(*first, Message("assistant", "7."), "And in 2024?")
+    assert request.schema["properties"] == {"region": {"const": "north"}, "year": {"enum": [2024]}}
+    assert adapted(*first, Message("assistant", "7."), "And who are you?").schema is None
+
+
+def test_must_answer_never_asks_for_a_call():
+    assert adapted("Add 1 and 2", must_answer=True).schema is None
+    failed = called("add", "{}", "Error: a is missing", is_error=True)
+    assert adapted("Add 1 and 2", *failed, must_answer=True).schema is None
+
+
+def test_an_error_gets_one_more_try_and_a_denial_none():
+    failed = called("add", "{}", "Error: a is missing", is_error=True)
+    again = adapted("Add 1 and 2", *failed)
+    assert again.schema["x-tool"] == "add"
+    assert "a is missing" in again.messages[-1].text
+    assert adapted("Add 1 and 2", *failed, *failed).schema is None
+    assert adapted("Add 1 and 2", *called("add", "{}", "Denied.", is_error=True)).schema is None
+
+
+def test_plain_chat_holds_the_whole_history_in_alternating_turns():
+    history = ("Add 1 and 2", *called("add", '{"a": 1, "b": 2}', "333"), Message("assistant", "Ok"))
+    messages = adapted(*history, "Who am I?").messages
+    assert [message.role for message in messages] == ["user", "assistant", "user"]
+    assert "Add 1 and 2" in messages[0].text
+    assert "333" in messages[0].text
