@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import queue
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from omni_nb.assets.registry import Registry
 from omni_nb.context.view import Context
@@ -32,12 +31,13 @@ from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
 from omni_nb.runs.approvals import Approvals
 from omni_nb.runs.conversation import Conversation, new_id
-from omni_nb.runs.driver import Driver
+from omni_nb.runs.driver import Driver, astream, stop_replaced
 from omni_nb.runs.history import History
 from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
+from omni_nb.runs.options import check_settings, checked_mode, checked_prompt
 from omni_nb.runs.run import Run
 from omni_nb.toolkit.shared import Shared
-from omni_nb.turn.state import Settings, current_scope
+from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
 
 Way = Literal["run", "arun", "stream", "astream", "start"]
@@ -77,7 +77,7 @@ class Agent:
         secrets.remember_environment()
         self.name, self.description = name, description
         self.model = model if isinstance(model, Model) else connect(model)
-        self._replay = _checked_mode(replay)
+        self._replay = checked_mode(replay)
         self._base = Settings(
             name,
             self.model,
@@ -89,11 +89,10 @@ class Agent:
             max_steps,
             context_tokens,
         )
-        _check(self._base)
+        check_settings(self._base)
         self._shared = Shared()
         self._surface = Surface(_host)
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
-        self._driver: Driver | None = None
         journal = _host_journal() if session is None else Journal(session_path(session))
         session = session or new_id()
         self._join(Branch.newest(journal, session), session)
@@ -129,16 +128,11 @@ class Agent:
         """Take a turn, yielding its events. Leaving the loop early stops it."""
         yield from self._new("stream", prompt, cells, key, replay).blocking()
 
-    async def astream(
+    def astream(
         self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
     ) -> AsyncIterator[e.Event]:
         """`stream`, for async code."""
-        driver = self._new("astream", prompt, cells, key, replay)
-        try:
-            async for event in driver.awaiting():
-                yield event
-        finally:
-            driver.stop()
+        return astream(partial(self._new, "astream", prompt, cells, key, replay))
 
     def start(
         self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
@@ -150,7 +144,7 @@ class Agent:
 
     def send(self, text: str) -> None:
         """Queue a message. The model gets it at its next step, in this turn or the next."""
-        self._conversation.mailbox.append(_checked_prompt(text))
+        self._conversation.mailbox.append(checked_prompt(text))
 
     def approve(self, id: str, *, arguments: Json | None = None, again: bool = False) -> None:
         """Let a pending call run, with other `arguments` if given; then `resume`.
@@ -179,7 +173,8 @@ class Agent:
         latest = self._conversation.latest
         if latest is None:
             raise OmniError("There is no turn to resume. Use the session= that the run had.")
-        return self._block(self._drive("run", resumed_turn, self._run_of(latest.id), self._replay))
+        run = self._run_of(latest.id)
+        return self._block(self._drive("run", resumed_turn, run, self._replay, enclosing_scope()))
 
     def share(self, **objects: Any) -> None:
         """Let the model see and use live objects, by reference. Nothing is copied."""
@@ -188,7 +183,7 @@ class Agent:
     def fork(self, **changes: Any) -> Agent:
         """A new agent with this one's finished turns, and any of its options changed."""
         base = self._base
-        options = {
+        options: dict[str, Any] = {
             "model": self.model,
             "name": self.name,
             "description": self.description,
@@ -239,6 +234,7 @@ class Agent:
 
     def _settings(self) -> Settings:
         """The options for a turn that starts now, when shared objects are as they are now."""
+        secrets.remember_environment()  # a cell may have set a key since the agent was made
         return replace(
             self._base,
             instructions="\n\n".join(
@@ -282,18 +278,18 @@ class Agent:
         replay: Mode | None,
         screen: Screen | None = None,
     ) -> Driver:
-        text = _checked_prompt(prompt)
+        text = checked_prompt(prompt)
         if cells:
             text = f"{_host().recent_cells(cells)}\n\n{text}"
         started = e.TurnStarted(
             message=Message("user", text), prompt=prompt if cells else "", model=self.model.name
         )
-        scope = current_scope.get()
+        scope, mode = enclosing_scope(), checked_mode(replay or self._replay)
         opening: Opening = partial(new_turn, started)
-        if scope and scope.is_open:
+        if scope:
             opening = partial(inside_tool, scope, started)
         run = self._make_run(TurnRecord(new_id()), self._base)
-        return self._drive(way, opening, run, _checked_mode(replay or self._replay), key, screen)
+        return self._drive(way, opening, run, mode, scope, key, screen)
 
     def _drive(
         self,
@@ -301,16 +297,16 @@ class Agent:
         opening: Opening,
         run: Run,
         mode: Mode,
+        scope: Scope | None,
         key: str | None = None,
         screen: Screen | None = None,
     ) -> Driver:
-        host, scope = _host(), current_scope.get()
-        outer = scope.turn if scope and scope.is_open else None
+        host, outer = _host(), scope.turn if scope else None
         cell = host.cell()
         origin = cell.origin if cell else e.Origin(kernel=_PROCESS)
         origin = replace(origin, kernel=_PROCESS, key="" if key is None else str(key))
-        if self._driver and not outer:
-            self._driver.stop_if_replaced_by(origin)
+        if not outer:
+            stop_replaced(origin, self._conversation)
         caller = Caller(
             inbox=queue.SimpleQueue() if way in ("run", "stream") else None,
             loop=asyncio.get_running_loop() if way in ("arun", "astream") else None,
@@ -322,10 +318,7 @@ class Agent:
         screen = screen or (Screen() if outer else host.screen(run, manner))
         run._drawn_in = None if streamed or outer else cell
         occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
-        driver = Driver(opening, occasion, stream=streamed)
-        if way == "start" and not outer:
-            self._driver = driver
-        return driver
+        return Driver(opening, occasion, stream=streamed)
 
     @staticmethod
     def _block(driver: Driver) -> Run:
@@ -367,33 +360,3 @@ _kernel_journal = cache(Journal)
 def _host_journal() -> Journal:
     # Run All builds each Agent again, so what they did must outlive them to be replayed.
     return _kernel_journal() if _host().cell() else Journal()
-
-
-def _checked_mode(mode: Mode) -> Mode:
-    if mode not in get_args(Mode):
-        raise OmniError(f'replay={mode!r} is not a mode. Use "auto", "frozen" or "off".')
-    return mode
-
-
-def _checked_prompt(prompt: str) -> str:
-    if not isinstance(prompt, str):
-        raise OmniError(
-            f"The prompt must be text, not {type(prompt).__name__}. To let the model work on an "
-            "object, use agent.share(name=value)."
-        )
-    if not prompt.strip():
-        raise OmniError("The prompt is empty. Say what the agent should do.")
-    return prompt
-
-
-def _check(settings: Settings) -> None:
-    if not (isinstance(settings.instructions, str) and isinstance(settings.name, str)):
-        raise OmniError("name= and instructions= take text.")
-    if not (callable(settings.approver) or settings.approver in ("ask", "defer")):
-        raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
-    if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in settings.hooks):
-        raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
-    budget = 1 if settings.context_tokens is None else settings.context_tokens
-    for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
-        if not isinstance(value, int) or value < 1:
-            raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")

@@ -17,7 +17,7 @@ async def take_turn(turn: Turn) -> None:
     try:
         await turn.prepare()
         turn.writer.finish(*await _steps(turn))
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, KeyboardInterrupt):  # Ctrl-C can land in an async tool
         turn.writer.finish("stopped")
         raise
     except OutOfTokens as spent:
@@ -28,25 +28,31 @@ async def take_turn(turn: Turn) -> None:
 
 
 async def _steps(turn: Turn) -> tuple[Status, str]:
-    max_steps = turn.settings.max_steps
-    while True:
-        # Calls come first, because a resumed turn has some left over.
+    # A resumed turn may have calls left over, or its answer already, so pondering comes last.
+    while not (ending := _ending(turn)):
         if not await execute(turn):
             return "waiting", ""
         raise_if_cancelled()
         turn.deliver_messages()
+        last = len(turn.record.steps) + 1 >= turn.settings.max_steps
+        await ponder(turn, must_answer=last or turn.repetition.is_stuck)
+    return ending
 
-        last = len(turn.record.steps) + 1 >= max_steps
-        stuck = turn.repetition.is_stuck
-        reply = await ponder(turn, must_answer=last or stuck)
 
-        if last and (reply.message.calls or len(turn.record.steps) > 1):
-            return "limit", f"Reached max_steps={max_steps}, so the model had to answer."
-        if stuck:
-            status: Status = "limit" if reply.message.calls else "done"
-            return status, "The model kept repeating itself, so it had to answer."
-        if reply.message.calls or (turn.mailbox and not last):
-            continue
-        if reply.stop == "length":
-            return "limit", "The reply was cut off. Connect with a larger max_tokens=."
-        return "done", ""
+def _ending(turn: Turn) -> tuple[Status, str] | None:
+    """How the latest reply ends the turn, if it does."""
+    steps, max_steps = turn.record.steps, turn.settings.max_steps
+    reply = steps[-1].finished if steps else None
+    if reply is None or reply.error or turn.record.heard:
+        return None
+    calls, had_to_answer = reply.message.calls, steps[-1].started.must_answer
+    if had_to_answer and len(steps) < max_steps:
+        status: Status = "limit" if calls else "done"
+        return status, "The model kept repeating itself, so it had to answer."
+    if had_to_answer and (calls or len(steps) > 1):
+        return "limit", f"Reached max_steps={max_steps}, so the model had to answer."
+    if calls or (turn.mailbox and not had_to_answer):
+        return None
+    if reply.stop == "length":
+        return "limit", "The reply was cut off. Connect with a larger max_tokens=."
+    return "done", ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, get_args, overload
 
 from omni_nb.assets.signature import Signature, invalid_arguments, read_signature
@@ -37,6 +37,8 @@ class Tool(Asset):
     ) -> None:
         if not (name and isinstance(parameters, dict) and callable(function)):
             raise OmniError("A Tool takes a name, a description, a JSON Schema and a function.")
+        if not (timeout is None or (isinstance(timeout, int | float) and timeout > 0)):
+            raise OmniError(f"timeout= takes a number of seconds above 0, not {timeout!r}.")
         self.name, self.description, self.function = name, description, function
         self.parameters = {"type": "object", "properties": {}} | parameters
         self.unsafe, self.core, self.timeout = unsafe, core, timeout
@@ -86,6 +88,8 @@ class Tool(Asset):
             value = invoke()
         else:
             value = await (context.caller.call if context.on_caller else in_thread)(invoke)
+        if inspect.isasyncgen(value):
+            value = _collected(value)
         return await context.caller.wait_for(value) if inspect.isawaitable(value) else value
 
 
@@ -135,6 +139,10 @@ def tool(
         return functools.update_wrapper(made, function, updated=())  # type: ignore[return-value]
 
     return decorate if function is None else decorate(function)
+
+
+async def _collected(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def _capabilities(given: Iterable[Any]) -> frozenset[Capability]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pydantic_core
 
+from omni_nb.core import secrets
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Image, Result, Table
 
@@ -138,4 +139,6 @@ def _from_frame(frame: Any) -> Result:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.10g}" if isinstance(value, float) else str(value)[:DRAWN_CHARACTERS]
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return secrets.redact(str(value))[:DRAWN_CHARACTERS]  # once cut, a key would not be recognised

@@ -27,9 +27,12 @@ class Signature:
     schema: Json
     parameters: list[Parameter]
     model: type[pydantic.BaseModel]
+    bound: set[str]  # by functools.partial, which would let **kwargs replace them
 
     def bind(self, arguments: Json) -> tuple[list[Any], Json]:
         """Validated and converted arguments, ready for the call."""
+        if fixed := sorted(self.bound & arguments.keys()):
+            raise invalid_arguments([f"{name}: Extra inputs are not permitted" for name in fixed])
         try:
             valid = self.model.model_validate_json(to_json(arguments))
         except pydantic.ValidationError as error:
@@ -61,7 +64,8 @@ def invalid_arguments(problems: list[str]) -> ToolError:
 def read_signature(function: Callable[..., Any], name: str) -> Signature:
     inner, bound = function, set[str]()
     while isinstance(inner, functools.partial):
-        inner, bound = inner.func, bound | set(inner.keywords)
+        bound.update(inner.keywords)
+        inner = inner.func
     doc = docstring_parser.parse(inspect.getdoc(inner) or "")
     described = {parameter.arg_name: parameter.description for parameter in doc.params}
     try:
@@ -85,7 +89,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
         ) from error
     del schema["title"]
     description = "\n\n".join(filter(None, [doc.short_description, doc.long_description]))
-    return Signature(description, schema, parameters, model)
+    return Signature(description, schema, parameters, model, bound)
 
 
 def _field(parameter: Parameter, function: Any, description: str | None) -> tuple[Any, Any]:
@@ -93,11 +97,13 @@ def _field(parameter: Parameter, function: Any, description: str | None) -> tupl
     if parameter.annotation is not Parameter.empty:
         # One hint at a time: the return type may be a name that only a type checker imports.
         module = sys.modules.get(getattr(function, "__module__", ""))
-        scope = getattr(inspect.unwrap(function), "__globals__", module and vars(module))
+        scope = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else None)
         holder = type("Holder", (), {"__annotations__": {"hint": parameter.annotation}})
         hint = typing.get_type_hints(holder, scope, {}, include_extras=True)["hint"]
+    notes = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+    description = description or " ".join(notes)
     naming = {"alias": parameter.name} | ({"description": description} if description else {})
-    annotated = Annotated[hint, pydantic.Field(**naming)]  # type: ignore[call-overload,valid-type]
+    annotated = Annotated[hint, pydantic.Field(**naming)]
     return annotated, ... if parameter.default is Parameter.empty else parameter.default
 
 

@@ -6,6 +6,7 @@ never rename or remove one.
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from time import time as now
 from typing import ClassVar, Literal
@@ -115,7 +116,7 @@ class ModelFinished(Event):
     """A reply. With an `error`, `message` is whatever had arrived."""
 
     message: Message
-    usage: Usage = Usage()
+    usage: Usage = Usage()  # noqa: RUF009 - frozen; the journal leaves out plain defaults
     stop: Stop = "end"
     error: str = ""
     replayed: bool = False
@@ -197,6 +198,12 @@ class Progress(Event):
 
     text: str
     fraction: float | None = None
+
+
+def handed_out(event: Event) -> Event:
+    """The event for users' code, which must not be able to change what a decision was for."""
+    holds_arguments = isinstance(event, ApprovalRequested | Decided | ToolStarted)
+    return copy.deepcopy(event) if holds_arguments else event
 
 
 def turn_span(turn: str) -> str:

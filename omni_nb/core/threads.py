@@ -73,6 +73,7 @@ class Job:
         # Errors travel as values, because a future cannot carry SystemExit or StopIteration.
         self._outcome: Future[tuple[Any, BaseException | None]] = Future()
         self._thread: int | None = None
+        self._interrupted = False
         self._lock = threading.Lock()
 
     def __call__(self) -> None:
@@ -80,7 +81,10 @@ class Job:
             return
         try:
             try:
-                self._thread = threading.get_ident()
+                with self._lock:
+                    if self._interrupted:  # between being picked up and beginning
+                        raise Cancelled
+                    self._thread = threading.get_ident()
                 value = self._context.run(self._function)
             finally:
                 with self._lock:
@@ -111,6 +115,7 @@ class Job:
     def _interrupt(self) -> None:
         """Do for any thread what Ctrl-C does for the main one: raise at its next line of Python."""
         with self._lock:
+            self._interrupted = True
             if self._thread is not None:
                 thread = ctypes.c_ulong(self._thread)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Cancelled))
@@ -140,15 +145,18 @@ class Caller:
 
     async def wait_for(self, awaitable: Awaitable[T]) -> T:
         """Await a user's coroutine on the caller's loop, where its sockets and queues belong."""
+        if is_cancelled() and isinstance(awaitable, Coroutine):
+            awaitable.close()
+        raise_if_cancelled()
         # A loop for each depth, because an async tool may block its own by calling `run`.
         loop = self.loop or _loop(f"omni-nb async tools {self.depth}")
         future = asyncio.run_coroutine_threadsafe(_contained(awaitable), loop)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise
+            if future.done() and not future.cancelled():
+                return future.result()  # it finished first, so its result is kept
+            raise_if_cancelled()
             raise RuntimeError("it was cancelled") from None
 
 
@@ -159,11 +167,24 @@ async def _contained(awaitable: Awaitable[T]) -> T:
         raise RuntimeError(f"it raised {error!r}") from error
 
 
+def is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 def raise_if_cancelled() -> None:
     """A Job that beats its cancellation keeps its result, but the run must still stop."""
-    task = asyncio.current_task()
-    if task and task.cancelling():
+    if is_cancelled():
         raise asyncio.CancelledError
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Finish brief work even if Stop comes meanwhile. `raise_if_cancelled` still sees the Stop."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
+    return task.result()
 
 
 async def all_of(coroutines: list[Coroutine[Any, Any, None]]) -> None:

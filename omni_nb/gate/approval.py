@@ -94,7 +94,7 @@ class Gate:
             answer = await self.screen.ask(question.request, problem, self.caller)
             if answer is None:
                 return None
-            edited = answer.decision.arguments
+            edited = answer.decision.arguments if answer.decision.approved else None
             problem = None if edited is None else await question.objection(edited)
         assert answer
         if answer.standing and answer.decision.reuse:

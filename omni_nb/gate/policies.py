@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -108,6 +109,8 @@ class Rules:
         self.functions = [policy for policy in self.given if callable(policy)]
         if len(self._policies) + len(self.functions) != len(self.given):
             raise OmniError("policies= takes a list of functions and of omni_nb.policies rules.")
+        if any(map(inspect.iscoroutinefunction, self.functions)):
+            raise OmniError("A policy must be a plain function. For async code, use approver=.")
         self.model_seconds = self._least("model_seconds")
         self.tool_seconds = self._least("tool_seconds")
         self.approval_seconds = self._least("approval_seconds") or APPROVAL_SECONDS

@@ -74,7 +74,7 @@ class Branch:
             "WHERE key = ? OR cell = ? OR source = ?",
             *((origin.key, None, None) if origin.key else (None, origin.cell, origin.source)),
         )
-        by_id, by_source = [], []
+        by_id, by_source = list[int](), list[int]()
         for id, key, cell, source, execution, kernel in rows:
             earlier = Origin(key or "", cell or "", source or "", kernel=kernel or "")
             again = origin.key or execution != origin.execution

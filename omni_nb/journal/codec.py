@@ -26,6 +26,8 @@ _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_fie
 def _adapter(kind: str) -> Any:
     from pydantic import TypeAdapter
 
+    if not hasattr(events, kind):
+        raise ValueError(f"it holds an event of the unknown kind {kind!r:.40}")
     return TypeAdapter(getattr(events, kind))
 
 

@@ -88,9 +88,9 @@ class TurnRecord:
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, CallRecord] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    usage: Usage = Usage()  # what was paid for
+    usage: Usage = field(default_factory=Usage)  # what was paid for
     tokens: int = 0  # replayed ones too, so that a budget ends a replay where it ended the run
-    _heard: list[Message] = field(default_factory=list)
+    heard: list[Message] = field(default_factory=list)  # from the user, since the last step
 
     @classmethod
     def of(cls, turn: str, events: list[e.Event]) -> TurnRecord:
@@ -129,10 +129,10 @@ class TurnRecord:
     def _apply_own(self, event: e.Event) -> None:
         match event:
             case e.ModelStarted():
-                self.steps.append(Step(len(self.steps) + 1, event, self._heard))
-                self._heard = []
+                self.steps.append(Step(len(self.steps) + 1, event, self.heard))
+                self.heard = []
             case e.MessageSent():
-                self._heard.append(event.message)
+                self.heard.append(event.message)
             case e.ModelFinished():
                 step = self.steps[-1]
                 step.finished = event

@@ -31,7 +31,8 @@ def fingerprint(call: CallRecord) -> str:
 
 
 def result_key(call: CallRecord) -> str:
-    return f"{call.reply.key}/{call.index}"
+    # One request may have had several replies, each with other calls.
+    return f"{call.reply.key}/{call.index}/{fingerprint(call)}"
 
 
 def frozen_miss(what: str) -> OmniError:

@@ -18,6 +18,7 @@ from omni_nb.journal import codec
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x6F6D6E69  # "omni"
+CLAIM_SECONDS = 0.5  # enough for another process to record a decision, not to run a turn
 
 E = TypeVar("E", bound=Event)
 
@@ -179,7 +180,7 @@ class Journal:
         with self._guard():
             if turn in self._claimed:
                 return None
-            lock = self._file_lock(turn, wait=0)
+            lock = self._file_lock(turn, wait=CLAIM_SECONDS)
             try:
                 lock.__enter__()
             except TimeoutError:

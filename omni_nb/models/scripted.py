@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from omni_nb.core.errors import ModelError
+from omni_nb.core.errors import ModelError, OmniError
 from omni_nb.core.messages import Json, Message, Reply, Request, ToolCall, Usage
 from omni_nb.core.model import Deltas, Model
-from omni_nb.core.threads import in_thread
+from omni_nb.core.threads import in_thread, raise_if_cancelled
 from omni_nb.core.tokens import estimate, to_json
 from omni_nb.models.chat import ChatModel
 
@@ -68,8 +68,11 @@ class ScriptedModel(Model):
         line = self._next(request)
         if callable(function := line):
             line = await in_thread(lambda: function(sent))
-        if isinstance(line, Exception):
+            raise_if_cancelled()
+        if isinstance(line, OmniError):
             raise line
+        if isinstance(line, Exception):
+            raise ModelError(f"{self.name} failed: {line!r}") from line
         parts = line if isinstance(line, list | tuple) else [line]
         if not all(isinstance(part, str | ToolCall | _Thought) for part in parts):
             raise ModelError(f"{line!r:.80} is not a reply. Use text, call(...) or a list of them.")

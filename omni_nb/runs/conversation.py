@@ -47,8 +47,12 @@ class Conversation:
         self._load()
 
     def _load(self) -> None:
-        self.window = load_window(self.branch)
+        # The last turn is read once for both, because another process may be adding to it.
         self.latest = self.record_of(self.branch.head) if self.branch.head else None
+        self.window = load_window(self.branch, -1)
+        for event in self.latest.events if self.latest else ():
+            if event.turn == self.branch.head:
+                self.window.apply(event)
 
     def record_of(self, turn: str) -> TurnRecord:
         return TurnRecord.of(turn, self.journal.of_turn(turn))
@@ -63,7 +67,8 @@ class Conversation:
         return SentLog(record, load_window(Branch.ending_at(self.journal, previous)))
 
     def writer(self, record: TurnRecord) -> TurnWriter:
-        journal, listeners = self.journal, [self._tell_watchers]
+        journal = self.journal
+        listeners: list[Listener] = [self._tell_watchers]
         return TurnWriter(
             journal, self.session, self.agent, record, self.window, listeners, self.hooks
         )
@@ -74,6 +79,7 @@ class Conversation:
 
     def finished_turns(self) -> Branch:
         """A copy of the branch, without a last turn that may yet change."""
+        self.refresh()
         branch = Branch(self.journal, dict(self.branch.turns))
         if self.latest and self.latest.is_open:
             branch.cut(len(branch.turns) - 1)
@@ -158,10 +164,9 @@ class Conversation:
             if call.requested and call.is_pending:
                 writer.decide(call, choose(call.requested), "code")
 
+        self.refresh()
         if not (self.latest and call_id in self.latest.calls):
-            asked = self.journal.of_kind(e.ApprovalRequested, self.session)
-            if not any(request.span == call_id for request in asked):
-                raise OmniError(f"No call has the id {call_id!r}. Take one from run.pending.")
+            self._check_settled(call_id, "is not in this agent's last turn")
         elif self.running:
             settle(self.running.writer)
             self.running.gate.withdraw(call_id)
@@ -169,3 +174,18 @@ class Conversation:
             with self.holding_latest() as writer:
                 if writer:
                     settle(writer)
+                elif self.latest.calls[call_id].is_pending:
+                    self._check_settled(call_id, "is in a turn that another process is running")
+
+    def _check_settled(self, call_id: str, obstacle: str) -> None:
+        """A decision that cannot be recorded may be dropped only if the call needs none."""
+        asked = self.journal.of_kind(e.ApprovalRequested, self.session)
+        request = next((each for each in asked if each.span == call_id), None)
+        if request is None:
+            raise OmniError(f"No call has the id {call_id!r}. Take one from run.pending.")
+        later = self.journal.of_turn(request.trace, after=request.seq)
+        if not any(isinstance(x, e.Decided | e.ToolFinished) and x.span == call_id for x in later):
+            raise OmniError(
+                f"Nothing was decided: the call {call_id} {obstacle}. Decide it where it was "
+                "asked, or once that run is waiting, make the Agent again with its session=."
+            )

@@ -5,20 +5,24 @@ from __future__ import annotations
 import asyncio
 import queue
 import threading
-from collections.abc import AsyncIterator, Iterator
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from omni_nb.core import threads
 from omni_nb.core.errors import OmniError
-from omni_nb.core.events import Event, Origin
+from omni_nb.core.events import Event, Origin, handed_out
 from omni_nb.journal.branch import same_place
 from omni_nb.loop import take_turn
+from omni_nb.runs.conversation import Conversation
 from omni_nb.runs.opening import Occasion, Opening
 
 POLL = 0.05  # seconds; a kernel delivers neither Stop nor clicks to code that only waits
 STOP_SECONDS = 5
+
+_in_background: set[Driver] = set()
 
 
 class Driver:
@@ -34,6 +38,8 @@ class Driver:
 
     def start(self) -> None:
         """Return once the turn has begun, or raise if it could not."""
+        _check_can_block()
+        _in_background.add(self)
         self._launch()
         self._opened.wait()
         if self._done.is_set() and not self.occasion.run._record.events:
@@ -96,14 +102,9 @@ class Driver:
             if not threads.on_engine_thread():
                 self._done.wait(STOP_SECONDS)
 
-    def stop_if_replaced_by(self, origin: Origin) -> None:
-        """Running a cell again ends the background run that it started last time."""
-        own = self.occasion.origin
-        if same_place(own, origin) and (origin.key or own.execution != origin.execution):
-            self.stop()
-
     def _launch(self) -> None:
-        self.occasion.run._driver = self
+        run = self.occasion.run
+        run._driver = run._driver or self  # a refused resume must not take over wait and cancel
         # The callback, and so the task, gets this thread's context: prints reach the right cell.
         threads.engine().call_soon_threadsafe(self._create_task)
 
@@ -119,6 +120,7 @@ class Driver:
         with self._opening(self.occasion) as turn:
             self._opened.set()
             if turn:
+                self.occasion.run._driver = self
                 await take_turn(turn)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
@@ -126,12 +128,13 @@ class Driver:
         try:
             self.occasion.screen.close()
         finally:
+            _in_background.discard(self)
             self._done.set()
             self._opened.set()
             self._post(None)
 
     def _post(self, item: Event | None) -> None:
-        self._inbox.put(item)
+        self._inbox.put(item and handed_out(item))
         if self._awaiting and not self._awaiting[1].is_set():
             with suppress(RuntimeError):  # the caller's loop has closed
                 self._awaiting[0].call_soon_threadsafe(self._awaiting[1].set)
@@ -141,6 +144,37 @@ class Driver:
             self._error.run = self.occasion.run
         if self._error:
             raise self._error
+
+
+def astream(new_driver: Callable[[], Driver]) -> AsyncIterator[Event]:
+    """A run's events. It begins when they are first asked for, and stops when they are dropped."""
+    drivers: list[Driver] = []
+
+    def stop() -> None:
+        for driver in drivers:
+            driver.stop()
+
+    async def events() -> AsyncIterator[Event]:
+        drivers.append(new_driver())
+        try:
+            async for event in drivers[0].awaiting():
+                yield event
+        finally:
+            stop()
+
+    # After a `break`, asyncio closes a generator only later, when the next turn has been refused.
+    weakref.finalize(stream := events(), stop)
+    return stream
+
+
+def stop_replaced(origin: Origin, conversation: Conversation) -> None:
+    """Running a cell again ends the background runs that it started, even if it makes the Agent."""
+    for driver in list(_in_background):
+        was = driver.occasion
+        again = was.origin.execution != origin.execution
+        replaced = was.conversation is conversation if origin.key else again
+        if replaced and same_place(was.origin, origin):
+            driver.stop()
 
 
 def _check_can_block() -> None:

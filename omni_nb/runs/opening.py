@@ -108,10 +108,12 @@ def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterat
 @contextmanager
 def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
     """It sees its agent's finished turns and adds none. It is journalled within the outer turn."""
+    scope.check_open()
     outer, own, record = scope.turn, occasion.settings, occasion.run._record
+    inherited = outer.settings.rules.given
     settings = replace(
         own,
-        rules=Rules([*outer.settings.rules.given, *own.rules.given]),
+        rules=Rules([*inherited, *(rule for rule in own.rules.given if rule not in inherited)]),
         approver=outer.settings.approver if own.approver == "ask" else own.approver,
     )
     window = load_window(occasion.conversation.finished_turns())

@@ -25,7 +25,7 @@ class Span:
     name: str
     start: float
     end: float | None = None
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     error: str = ""
     note: str = ""
     depth: int = 0

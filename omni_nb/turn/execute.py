@@ -16,7 +16,7 @@ from omni_nb.core.asset import Asset, CallContext
 from omni_nb.core.calls import Decision, Outcome, parse_arguments
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json, Result
-from omni_nb.core.threads import all_of, in_thread, raise_if_cancelled
+from omni_nb.core.threads import all_of, in_thread, is_cancelled, raise_if_cancelled, to_the_end
 from omni_nb.core.tokens import to_json
 from omni_nb.gate.approval import Question
 from omni_nb.gate.policies import Verdict
@@ -46,6 +46,7 @@ async def execute(turn: Turn) -> bool:
     Neighbouring safe calls run side by side. An unsafe call runs alone, after those before it,
     so a read that follows a write sees it.
     """
+    turn.repetition.read(turn.record.steps[:-1])  # a resumed turn has not seen them yet
     ready = [each for call in turn.record.unanswered() if (each := await _admit(turn, call))]
     for unsafe, group in groupby(ready, key=lambda each: each.is_unsafe):
         if not unsafe:
@@ -64,6 +65,7 @@ async def execute(turn: Turn) -> bool:
 
 async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
     """Answer a call at once if there is nothing to run or to ask about."""
+    raise_if_cancelled()
     if _answer_frozen(turn, call):
         return None
     try:
@@ -197,7 +199,7 @@ async def _run(turn: Turn, ready: _Ready) -> None:
     turn.writer.emit(started, call.span)
     outcome, result = await _attempt(turn, ready)
     for attempt in range(0 if unsafe else turn.settings.rules.retries):
-        if outcome == "ok":
+        if outcome == "ok" or is_cancelled():
             break
         turn.writer.notice(f"{call.call.name} failed, and was tried again.")
         await asyncio.sleep(min(0.1 * 2**attempt, 5))
@@ -214,16 +216,17 @@ async def _attempt(turn: Turn, ready: _Ready) -> tuple[Outcome, Result]:
         try:
             async with asyncio.timeout(seconds) as limit:
                 value = await asset.call(copy.deepcopy(call.arguments), context)
+            scope.returned = True
             call.value = value.value if isinstance(value, Described) else value
             if isinstance(value, str | int | float | Described | None):
                 result = to_result(value)
             else:  # drawing a figure or writing out a table takes a while
-                result = await in_thread(lambda: to_result(value))
+                result = await to_the_end(in_thread(lambda: to_result(value)))
         except Exception as error:
             if limit.expired():
                 late = f"Error: timed out after {seconds:g} s. It may have partly taken effect."
                 return "interrupted", Result(late, is_error=True)
-            result = from_error(error)
+            scope.returned, result = True, from_error(error)
         finally:
             await scope.close()
     return "error" if result.is_error else "ok", result
@@ -244,5 +247,5 @@ def _answer(
 ) -> None:
     arguments = call.arguments if arguments is None else arguments
     edit = "" if arguments == call.proposed else f"The user had it run with: {to_json(arguments)}"
-    remarks = filter(None, [edit, turn.repetition.remark(call, result.text)])
+    remarks = filter(None, [edit, turn.repetition.remark(call, result)])
     turn.writer.answer(call, outcome, result, remark=" ".join(remarks), **more)

@@ -11,7 +11,7 @@ from omni_nb.context.window import estimate_request
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
-from omni_nb.core.messages import Message, Reply, Request
+from omni_nb.core.messages import Message, Reply, Request, ToolCall
 from omni_nb.core.model import Deltas
 from omni_nb.journal.replay import digest
 from omni_nb.turn.state import Turn
@@ -97,7 +97,7 @@ def _notice_truncation(turn: Turn, estimate: int, counted: int) -> None:
 
 def _with_call_ids(turn: Turn, message: Message) -> Message:
     """Number the calls whose ids are missing or taken. Not at random: replay needs equal bytes."""
-    taken, calls = set[str](), []
+    taken, calls = set[str](), list[ToolCall]()
     for call in message.calls:
         id, number = call.id, len(turn.window.call_ids) + len(calls)
         while not id or id in taken or id in turn.window.call_ids:

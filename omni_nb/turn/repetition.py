@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from omni_nb.core.messages import Result
 from omni_nb.journal.record import CallRecord, Step
 
 REMARK = (
@@ -26,12 +27,12 @@ class Repetition:
     def read(self, steps: list[Step]) -> None:
         """Take in the steps since last time. All of their calls must have results."""
         for step in steps[self._steps_read :]:
-            marks = {_mark(call, call.finished.result.text) for call in step.calls if call.finished}
+            marks = {_mark(call, call.finished.result) for call in step.calls if call.finished}
             self._stale_steps = self._stale_steps + 1 if marks and marks <= self._seen else 0
             self._seen |= marks
-        self._steps_read = len(steps)
+        self._steps_read = max(self._steps_read, len(steps))
 
-    def remark(self, call: CallRecord, result: str) -> str:
+    def remark(self, call: CallRecord, result: Result) -> str:
         return REMARK if self._stale_steps and _mark(call, result) in self._seen else ""
 
     @property
@@ -39,5 +40,5 @@ class Repetition:
         return self._stale_steps >= 3
 
 
-def _mark(call: CallRecord, result: str) -> int:
-    return hash((call.call.name, repr(sorted(call.proposed.items())), result))
+def _mark(call: CallRecord, result: Result) -> int:
+    return hash((call.call.name, repr(sorted(call.proposed.items())), result.text, result.images))

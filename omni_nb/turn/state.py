@@ -12,9 +12,10 @@ from omni_nb.assets.registry import Registry
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
+from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message, ToolSpec
 from omni_nb.core.model import Model
-from omni_nb.core.threads import Caller
+from omni_nb.core.threads import Caller, to_the_end
 from omni_nb.gate.approval import Approver, Gate
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
@@ -94,13 +95,27 @@ class Scope:
     span: str
     children: set[asyncio.Task[None]] = field(default_factory=set)
     is_open: bool = True
+    returned: bool = False  # not if the call was given up on, and its code may still be running
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise OmniError("The call that asked for this run has ended, so it was not begun.")
 
     async def close(self) -> None:
         self.is_open = False
         for child in self.children:
             child.cancel()
         if self.children:
-            await asyncio.wait(self.children)
+            await to_the_end(asyncio.wait(self.children))
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("omni_nb_scope", default=None)
+
+
+def enclosing_scope() -> Scope | None:
+    """The call that this code runs inside. Work that a finished call left behind is inside none."""
+    scope = current_scope.get()
+    if scope is None or scope.returned:
+        return None
+    scope.check_open()
+    return scope

@@ -65,8 +65,8 @@ class TurnWriter:
             self.outer._pass_on(event)
         for hook in self.hooks:
             try:
-                hook(event)
-            except Exception as error:
+                hook(e.handed_out(event))
+            except (Exception, SystemExit) as error:
                 if id(hook) not in self._broken_hooks:  # once, not for every streamed word
                     self._broken_hooks.add(id(hook))
                     name = getattr(hook, "__name__", type(hook).__name__)

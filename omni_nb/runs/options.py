@@ -1,0 +1,40 @@
+"""Checks on what a user passes to an Agent, made before anything runs."""
+
+from __future__ import annotations
+
+import inspect
+from typing import get_args
+
+from omni_nb.core.errors import OmniError
+from omni_nb.journal.replay import Mode
+from omni_nb.turn.state import Settings
+
+
+def checked_mode(mode: Mode) -> Mode:
+    if mode not in get_args(Mode):
+        raise OmniError(f'replay={mode!r} is not a mode. Use "auto", "frozen" or "off".')
+    return mode
+
+
+def checked_prompt(prompt: str) -> str:
+    if not isinstance(prompt, str):
+        raise OmniError(
+            f"The prompt must be text, not {type(prompt).__name__}. To let the model work on an "
+            "object, use agent.share(name=value)."
+        )
+    if not prompt.strip():
+        raise OmniError("The prompt is empty. Say what the agent should do.")
+    return prompt
+
+
+def check_settings(settings: Settings) -> None:
+    if not (isinstance(settings.instructions, str) and isinstance(settings.name, str)):
+        raise OmniError("name= and instructions= take text.")
+    if not (callable(settings.approver) or settings.approver in ("ask", "defer")):
+        raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
+    if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in settings.hooks):
+        raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
+    budget = 1 if settings.context_tokens is None else settings.context_tokens
+    for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
+        if not isinstance(value, int) or value < 1:
+            raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")
