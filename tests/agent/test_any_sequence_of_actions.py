@@ -1,0 +1,149 @@
+"""Whatever a user does, in whatever order, history is valid and no harm is done undecided."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+from contextlib import closing
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import omni_nb as omni
+from omni_nb import events
+from omni_nb.testing import ScriptedModel, call
+from tests.support.history import PATIENCE, assert_valid
+
+SCRIPT = {
+    "chat": "hello",
+    "one": [call("mail", to="ann"), "ok"],
+    "twice": [call("mail", to="ann"), call("mail", to="ann"), "ok"],
+    "mixed": [[call("look"), call("mail", to="bob"), call("nope"), call("mail", to="cy")], "ok"],
+    "hang": [[call("look"), call("hang"), call("mail", to="ann")], "ok"],
+}
+CELLS = st.sampled_from("abc")
+
+
+class User(RuleBasedStateMachine):
+    def __init__(self, notebook, folder):
+        super().__init__()
+        self.notebook, self.folder, self.session = notebook, folder, os.urandom(8).hex()
+        self.ids, self.decisions = [], {}
+        self.effects, self.started, self.history = [], [], []
+        self.hanging, self.hangs = threading.Event(), False
+        self.reopen()
+
+    def watch(self, event):
+        if isinstance(event, events.ApprovalRequested) and event.span not in self.ids:
+            self.ids.append(event.span)
+        if isinstance(event, events.ToolStarted) and event.name == "mail":
+            self.started.append((event.span, event.arguments["to"]))
+
+    @rule()
+    def reopen(self):
+        async def hang():
+            if self.hangs:
+                self.hanging.set()
+                await asyncio.Future()
+
+        def mail(to: str):
+            self.effects.append(to)
+
+        self.notebook.restart()
+        self.agent = omni.Agent(
+            ScriptedModel(SCRIPT),
+            assets=[omni.tool(mail, unsafe=True), omni.tool(lambda: 1, name="look"), hang],
+            session=self.session,
+            hooks=[self.watch],
+        )
+
+    @rule(cell=CELLS, prompt=st.sampled_from(list(SCRIPT)))
+    def run(self, cell, prompt):
+        self.history.append((cell, prompt))
+        self.notebook.run(cell, self.agent, prompt)
+
+    @precondition(lambda self: self.history)
+    @rule(in_a_row=st.booleans())
+    def run_again(self, in_a_row):
+        if not in_a_row:
+            self.notebook.run_another_cell()
+        self.run(*self.history[-1])
+
+    @rule(cell=CELLS)
+    def stop(self, cell):
+        self.hanging.clear()
+        self.hangs = True
+        with self.notebook.running(cell):
+            run = self.agent.start("hang")
+        assert self.hanging.wait(PATIENCE)
+        run.cancel()
+        self.hangs = False
+        assert run.status == "stopped"
+
+    @precondition(lambda self: self.ids)
+    @rule(
+        back=st.integers(0, 2),
+        verdict=st.sampled_from(["yes", "again", "edit", "no"]),
+        go_on=st.booleans(),
+    )
+    def decide(self, back, verdict, go_on):
+        id = self.ids[-1 - back % len(self.ids)]
+        self.decisions.setdefault(id, verdict)  # only the first may count
+        if verdict == "no":
+            self.agent.deny(id)
+        else:
+            edited = {"to": "edited"} if verdict == "edit" else None
+            self.agent.approve(id, arguments=edited, again=verdict == "again")
+        if go_on:
+            self.resume()
+
+    @precondition(lambda self: self.history)
+    @rule()
+    def resume(self):
+        assert self.agent.resume().status != "running"
+
+    @precondition(lambda self: self.history)
+    @rule(lost=st.integers(1, 8))
+    def crash(self, lost):
+        """Lose the end of the journal, back to the last event that something outside relied on."""
+        with closing(sqlite3.connect(self.folder / f"{self.session}.sqlite")) as db, db:
+            db.execute(
+                """DELETE FROM events WHERE seq > (SELECT max(seq) - ? FROM events) AND seq > (
+                SELECT max(seq) FROM events WHERE json_extract(data, '$.unsafe')
+                OR kind IN ('TurnStarted', 'ApprovalRequested', 'Decided'))""",
+                [lost],
+            )
+        self.reopen()
+
+    @invariant()
+    def every_request_is_valid(self):
+        while self.agent.model.requests:
+            assert_valid(self.agent.model.requests.pop())
+
+    @invariant()
+    def each_effect_spent_a_decision_of_its_own(self):
+        assert self.effects == [to for _, to in self.started]
+        assert len(dict(self.started)) == len(self.started)
+        for id, to in self.started:
+            assert self.decisions.get(id) in (["edit"] if to == "edited" else ["yes", "again"])
+
+
+def test_history_stays_valid_and_no_unsafe_call_runs_without_its_own_decision(notebook, omni_home):
+    run_state_machine_as_test(
+        lambda: User(notebook, omni_home / "sessions"),
+        settings=settings(
+            derandomize=True,
+            database=None,
+            deadline=None,
+            max_examples=50,
+            stateful_step_count=30,
+            suppress_health_check=[HealthCheck.too_slow],
+        ),
+    )
