@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterable, Iterator
+import re
+from collections.abc import AsyncIterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
 from omni_nb.core.model import Deltas
 from omni_nb.core.tokens import to_json
-from omni_nb.models.openai_api import NO_VISION, OpenAIModel, replayable_arguments
+from omni_nb.models.openai_api import NO_VISION, OpenAIModel, is_openai, replayable
 
 _STOPS: dict[str, Stop] = {"length": "length", "content_filter": "filtered"}
 # Gemini refuses calls that carry no signature, and takes this one for those it did not make.
@@ -20,33 +22,40 @@ _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_va
 class ChatModel(OpenAIModel):
     path = "/chat/completions"
 
+    @cached_property
+    def _limit_name(self) -> str:
+        """OpenAI's reasoning models refuse the old name, and many other servers know no other."""
+        new = is_openai(self.base_url) or re.match(r"gpt-[5-9]|o\d", self.id)
+        return "max_completion_tokens" if new else "max_tokens"
+
     def encode(self, request: Request) -> bytes:
         options: Json = {
             "stream_options": {"include_usage": True} if self.stream else None,
             "reasoning_effort": self.reasoning,
-            "max_completion_tokens": self.max_tokens,
+            self._limit_name: self.max_tokens,
             "tool_choice": "none" if request.must_answer and request.tools else None,
         }
         if request.schema is not None:
             held = {"name": "reply", "schema": request.schema}
             options["response_format"] = {"type": "json_schema", "json_schema": held}
         tools = [b'{"type":"function","function":%s}' % tool.encoded for tool in request.tools]
-        return self.body(options, tools=tools, messages=list(self._messages(request)))
+        return self.body(options, tools=tools, messages=self._messages(request))
 
-    def _messages(self, request: Request) -> Iterator[bytes]:
-        if request.system:
-            yield to_json({"role": "system", "content": request.system}).encode()
+    def _messages(self, request: Request) -> list[bytes]:
+        messages, items = request.messages, self.encoded(request.messages)
         # Results hold text only and must follow their calls directly, so images come after them.
-        pictured: list[Message] = []
-        for message in request.messages:
-            if pictured and message.role != "tool":
-                yield self._images_of(pictured)
-                pictured = []
-            yield self.encoded(message, self._write)
+        pictured: dict[int, list[Message]] = {}
+        for at, message in enumerate(messages):
             if message.images and message.role == "tool" and self.vision:
-                pictured.append(message)
-        if pictured:
-            yield self._images_of(pictured)
+                last = at
+                while last + 1 < len(messages) and messages[last + 1].role == "tool":
+                    last += 1
+                pictured.setdefault(last, []).append(message)
+        for last, results in reversed(pictured.items()):
+            items.insert(last + 1, self._images_of(results))
+        if request.system:
+            items.insert(0, to_json({"role": "system", "content": request.system}).encode())
+        return items
 
     def _images_of(self, results: list[Message]) -> bytes:
         parts = [
@@ -56,7 +65,7 @@ class ChatModel(OpenAIModel):
         ]
         return to_json({"role": "user", "content": parts}).encode()
 
-    def _write(self, message: Message) -> list[Json]:
+    def write(self, message: Message) -> list[Json]:
         if message.role == "assistant":
             return [self._write_assistant(message)]
         wire: Json = {"role": message.role, "content": message.text}
@@ -94,7 +103,7 @@ class ChatModel(OpenAIModel):
 
     def read_whole(self, body: Json, deltas: Deltas) -> Reply:
         if not body.get("choices"):
-            raise self.unreadable(to_json(body)[:200])
+            raise self.unreadable(body)
         draft = _Draft(deltas)
         draft.add(body, "message")
         return self._reply(draft)
@@ -124,8 +133,7 @@ def _parts(text: str, message: Message) -> list[Json]:
 
 
 def _write_call(call: ToolCall, extra: Json | None) -> Json:
-    function = {"name": call.name, "arguments": replayable_arguments(call)}
-    wire: Json = {"id": call.id, "type": "function", "function": function}
+    wire: Json = {"id": call.id, "type": "function", "function": replayable(call)}
     return {**wire, "extra_content": extra} if extra else wire
 
 
@@ -145,11 +153,26 @@ class _DraftCall:
     name: str = ""
     arguments: str = ""
     extra: Json | None = None
+    just_named: bool = False  # no arguments have come since its name last did
 
-    def is_whole(self) -> bool:
+    def ends_before(self, index: int | None, id: str, name: str, arguments: str) -> bool:
+        """Whether a fragment opens another call.
+
+        Servers omit the index, number every call 0, omit ids, repeat them, or make up a new one
+        for each fragment, so no single field decides.
+        """
+        if not (name and self.name):
+            return False
+        if id and self.id and id != self.id:
+            return True
+        if not self.arguments.strip():  # another name is the rest of this one, if they are tied
+            return name != self.name and index is None and not id
+        return (name != self.name or arguments.lstrip().startswith("{")) and self._is_whole()
+
+    def _is_whole(self) -> bool:
         try:
-            json.loads(self.arguments or "{}")
-        except ValueError:
+            json.loads(self.arguments)
+        except (ValueError, RecursionError):
             return False
         return True
 
@@ -217,33 +240,21 @@ class _Draft:
         arguments = function.get("arguments")
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else to_json(arguments)
-        call = self._continued_by(index, id, name, arguments)
-        if call is None:
+        call = self._latest(index, id)
+        if call and call.just_named and not name and arguments.lstrip().startswith("{"):
+            # Only now can a repeated name be told from a second call of the same tool.
+            name, id = call.name, call.id or id
+        if call is None or call.ends_before(index, id, name, arguments):
             self.calls.append(call := _DraftCall(index))
+        call.just_named = not arguments and (bool(name) or call.just_named)
         call.id = call.id or id
         if name != call.name:  # servers either repeat the name or send it in pieces
             call.name += name
         call.arguments += arguments
         call.extra = piece.get("extra_content") or call.extra
 
-    def _continued_by(
-        self, index: int | None, id: str, name: str, arguments: str
-    ) -> _DraftCall | None:
-        """The call that a fragment belongs to, or None if it opens one.
-
-        Servers omit the index, number every call 0, omit ids, repeat them, or make up a new one
-        for each fragment, so no single field decides.
-        """
-        numbered = [c for c in self.calls if index is None or c.index in (index, None)]
+    def _latest(self, index: int | None, id: str) -> _DraftCall | None:
+        """The only call that a fragment could continue."""
+        numbered = [call for call in self.calls if index is None or call.index in (index, None)]
         same_id = [call for call in numbered if id and call.id == id]
-        if not numbered:
-            return None
-        call = (same_id or numbered)[-1]
-        if not name or not call.name:
-            return call
-        if id and call.id and not same_id:
-            return None
-        if call.arguments.strip():
-            opens = arguments.lstrip().startswith("{") or (not arguments and not same_id)
-            return None if call.is_whole() and (opens or name != call.name) else call
-        return None if index is None and not same_id and name != call.name else call
+        return (same_id or numbered)[-1] if numbered else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,11 +12,22 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
 from omni_nb.models.chat import ChatModel
-from omni_nb.models.openai_api import KEYLESS
+from omni_nb.models.openai_api import KEYLESS, is_openai
 from omni_nb.models.responses import ResponsesModel
 
 OPENAI_URL = "https://api.openai.com/v1"
 OPENAI_DEFAULT = "gpt-5.4-mini"
+
+# Whole names, since a prefix misleads: gpt-5.4-mini has a smaller window than gpt-5.4, and
+# gpt-5-chat-latest than gpt-5. From gpt-5 on, 128,000 tokens of the window are kept for the reply.
+_INPUT_LIMITS = {
+    r"gpt-5\.[45](-pro)?|gpt-5\.6(-sol|-terra|-luna)?": 922_000,
+    r"gpt-6(\.[1-3])?-(astra|sol|terra|luna)": 922_000,
+    r"gpt-5(\.[12])?(-mini|-nano|-codex)?|gpt-5\.3-codex|gpt-5\.4-(mini|nano)": 272_000,
+    r"gpt-4\.1(-mini|-nano)?": 1_000_000,
+    r"o1|o3(-mini)?|o4-mini": 200_000,
+    r"gpt-4o(-mini)?": 128_000,
+}
 
 
 def connect(
@@ -52,7 +64,7 @@ def connect(
     options = {name: value for name, value in given.items() if value is not None}
     if model is None:
         model, options = _from_environment(options)
-    prefix, _, name = model.partition(":")
+    prefix, _, name = str(model).partition(":")
     if prefix not in PROVIDERS or not (name or prefix == "local"):
         raise OmniError(
             f"{model!r} does not name a model. Write PROVIDER:NAME, such as "
@@ -77,12 +89,16 @@ def _from_environment(options: Json) -> tuple[str, Json]:
         options = {"reasoning": effort.lower()} | options
     if name.partition(":")[0] in PROVIDERS:
         return name, options
-    prefix = "openai" if _is_openai(url or OPENAI_URL) else "compatible"
+    prefix = "openai" if not url or (_is_address(url) and is_openai(url)) else "compatible"
     return f"{prefix}:{name or OPENAI_DEFAULT}", options
 
 
-def _is_openai(url: str) -> bool:
-    return f".{urlsplit(url).hostname}".endswith(".api.openai.com")
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _key_from(variable: str) -> Json:
@@ -93,17 +109,17 @@ def _endpoint(options: Json, default_url: str) -> Json:
     """The options with an address and a key."""
     usual_url = _setting("OPENAI_BASE_URL") or default_url
     url = options.get("base_url") or usual_url
-    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
+    if not _is_address(url):
         raise OmniError(
             f"The server's address is {repr(url) if url else 'missing'}. Set base_url= or "
             'OPENAI_BASE_URL to one such as "http://localhost:8000/v1".'
         )
     # The environment's key belongs to the environment's server; another address does not get it.
-    theirs = url.rstrip("/") == usual_url.rstrip("/") or _is_openai(url)
+    theirs = url.rstrip("/") == usual_url.rstrip("/") or is_openai(url)
     key = _key_from("OPENAI_API_KEY") if theirs and "api_key" not in options else {}
     options = options | key | {"base_url": url}
     source = options.get("key_variable", "api_key=")
-    if _is_openai(url) and not options["api_key"]:
+    if is_openai(url) and not options["api_key"]:
         raise OmniError(f"OpenAI needs a key. Set OPENAI_API_KEY, or pass api_key=. {KEYLESS}")
     if not all("!" <= character <= "~" for character in options.get("api_key", "")):
         raise OmniError(f"{source} holds a space or an unusual character. Copy the key again.")
@@ -111,7 +127,10 @@ def _endpoint(options: Json, default_url: str) -> Json:
 
 
 def _openai(name: str, **options: Any) -> Model:
-    return ResponsesModel(f"openai:{name}", name, **_endpoint(options, OPENAI_URL))
+    family = re.sub(r"-\d{4}-\d\d-\d\d$", "", name)
+    known = (size for names, size in _INPUT_LIMITS.items() if re.fullmatch(names, family))
+    options = _endpoint(options, OPENAI_URL) | {"context_tokens": next(known, None)}
+    return ResponsesModel(f"openai:{name}", name, **options)
 
 
 def _compatible(name: str, **options: Any) -> Model:

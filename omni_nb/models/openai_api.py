@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+import time
 from abc import abstractmethod
-from collections.abc import AsyncIterable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError, OmniError
@@ -18,6 +20,7 @@ from omni_nb.core.model import Deltas, Model, ReportProgress
 from omni_nb.core.tokens import to_json
 
 if TYPE_CHECKING:
+    from httpx2 import Response
     from openai import AsyncOpenAI
 
 KEYLESS = 'To run with no key, use the local model: omni.Agent("local"), or --model local.'
@@ -30,11 +33,14 @@ _OVERFLOW = re.compile(
 )
 _LIMIT = re.compile(r'(?:"n_ctx": ?|maximum context length is |tokens allowed \(|tokens > )(\d+)')
 _PASSING = re.compile("server_error|rate_limit|overloaded|unavailable|timeout")
+_USE_RESPONSES = 'Use the "openai:" prefix, which speaks the Responses API.'
 _HINTS = {
     "enable-auto-tool-choice": "Start vLLM with --enable-auto-tool-choice and --tool-call-parser.",
     "maximum length 128": "Chat Completions takes 128 tools at most; give the agent fewer.",
-    "/v1/responses": 'Use the "openai:" prefix, which speaks the Responses API.',
+    "in v1/responses": _USE_RESPONSES,
+    "use /v1/responses": _USE_RESPONSES,
     "insufficient_quota": f"Add credit to the account. {KEYLESS}",
+    "reasoning.summary": 'Connect with extra_body={"reasoning": {"effort": ...}} for no summary.',
     "image": "If this model cannot see images, connect with vision=False.",
 }
 
@@ -65,11 +71,21 @@ class OpenAIModel(Model):
 
     def __post_init__(self) -> None:
         secrets.remember(self.api_key)
+        secrets.remember(urlsplit(self.base_url).password or "")
         if self.reasoning not in (None, *EFFORTS):
             raise OmniError(
                 f"{self.reasoning!r} is not a reasoning effort. Set reasoning= or "
                 f"OPENAI_REASONING_EFFORT to one of: {', '.join(EFFORTS)}."
             )
+        if not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise OmniError(f"timeout= takes seconds above 0, not {self.timeout!r}.")
+        if not (isinstance(self.retries, int) and self.retries >= 0):
+            raise OmniError(f"retries= takes a whole number of 0 or more, not {self.retries!r}.")
+        if taken := self.extra_body.keys() & {"messages", "input", "tools"}:
+            raise OmniError(f"The agent writes {min(taken)!r} itself. Remove it from extra_body=.")
+
+    @abstractmethod
+    def write(self, message: Message) -> list[Json]: ...
 
     @abstractmethod
     async def read_stream(self, events: AsyncIterable[Any], deltas: Deltas) -> Reply: ...
@@ -86,12 +102,22 @@ class OpenAIModel(Model):
         import httpx2
         import openai
 
+        try:
+            transport = openai.DefaultAsyncHttpxClient(trust_env=self.use_proxy)
+        except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
+            raise OmniError(
+                f"The network settings cannot be used ({type(error).__name__}). Check HTTPS_PROXY, "
+                "HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs the socksio package."
+            ) from None  # the error quotes the proxy's address, which may hold a password
+        key = self.api_key or "none"  # the SDK refuses an empty key
         return openai.AsyncOpenAI(
             base_url=self.base_url,
-            api_key=self.api_key or "none",  # the SDK refuses an empty key
+            api_key=key,
+            # Otherwise a key in OPENAI_CUSTOM_HEADERS would go to every server, in place of ours.
+            default_headers={"Authorization": f"Bearer {key}"},
             timeout=httpx2.Timeout(self.timeout, connect=min(self.timeout, 10)),
             max_retries=0,  # the loop retries, so that broken streams count and each try is traced
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=self.use_proxy),
+            http_client=transport,
         )
 
     def body(self, options: Json, **lists: list[bytes]) -> bytes:
@@ -106,11 +132,15 @@ class OpenAIModel(Model):
                 parts += [b',"%s":[' % name.encode(), b",".join(items), b"]"]
         return b"".join([*parts, b"}"])
 
-    def encoded(self, message: Message, write: Callable[[Message], Iterable[Json]]) -> bytes:
-        key = (self.path, self.name, self.vision)
-        if (cached := message.encodings.get(key)) is None:
-            cached = message.encodings[key] = ",".join(map(to_json, write(message))).encode()
-        return cached
+    def encoded(self, messages: Iterable[Message]) -> list[bytes]:
+        """Each message as JSON. Only those that are new since the last step cost anything."""
+        key = f"{self.path} {self.name} {self.vision}"
+
+        def encode(message: Message) -> bytes:
+            message.encodings[key] = ",".join(map(to_json, self.write(message))).encode()
+            return message.encodings[key]
+
+        return [message.encodings.get(key) or encode(message) for message in messages]
 
     def native(self, message: Message) -> Json:
         """Provider data is only valid for the model that produced it."""
@@ -123,7 +153,7 @@ class OpenAIModel(Model):
         try:
             return await self._post(body, deltas)
         except openai.APIStatusError as error:
-            wait = _retry_after(error.response.headers.get("retry-after"))
+            wait = _retry_after(error.response.headers)
             raise self.failure(error.body, error.status_code, wait) from None
         except (openai.APITimeoutError, httpx2.TimeoutException):
             raise ModelError(
@@ -131,43 +161,62 @@ class OpenAIModel(Model):
                 "longer timeout=.",
                 retry=True,
             ) from None
-        except (openai.APIConnectionError, httpx2.TransportError) as error:
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
             cause = error.__cause__ or error
             raise ModelError(
-                f"The connection to {self.base_url} failed ({cause or type(cause).__name__}). "
-                "Check that the server is running, and base_url= or OPENAI_BASE_URL.",
+                f"The connection to {self._address} failed ({_quote(cause) or repr(cause)}). Check "
+                "that the server is running, base_url= or OPENAI_BASE_URL, and any HTTP(S)_PROXY.",
                 retry=True,
             ) from None
-        except openai.APIError as error:  # an error chunk inside a 200 stream
-            raise self.failure(error.body) from None
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise self.unreadable(f"{type(error).__name__}: {error}") from error
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise self.unreadable(f"{type(error).__name__}: {error}") from None
 
     async def _post(self, body: bytes, deltas: Deltas) -> Reply:
         from openai import AsyncStream
 
         assert self._client, "prepare() comes first"
         # `create` would walk every message again on each request; `post` takes our bytes as is.
-        events = await self._client.post(
+        stream = await self._client.post(
             self.path, content=body, cast_to=object, stream=True, stream_cls=AsyncStream[object]
         )
-        async with events:
-            response = events.response
+        async with aclosing(stream.response) as response:
             if "event-stream" in response.headers.get("content-type", ""):
-                return await self.read_stream(events, deltas)
+                return await self.read_stream(self._events(response), deltas)
             content = await response.aread()
         try:
             whole = json.loads(content)
         except ValueError:
-            raise self.unreadable(repr(response.text[:200])) from None
+            raise self.unreadable(response.text) from None
         if isinstance(whole, list) or whole.get("error"):
             raise self.failure(whole)
         return self.read_whole(whole, deltas)
 
-    def unreadable(self, detail: str) -> ModelError:
+    async def _events(self, response: Response) -> AsyncIterator[Json]:
+        """The SDK's own reader fails on the empty events that keep a connection alive."""
+        import httpx2
+
+        events = aiter(httpx2.EventSource(response, max_event_size=None))
+        async for event in events:
+            if event.data.startswith("[DONE]"):
+                break
+            if event.data:
+                data = json.loads(event.data)
+                if data.get("error"):
+                    raise self.failure(data)
+                yield data
+        # The reply is whole. Reading on to the end only lets the connection be used again.
+        with suppress(TimeoutError, httpx2.RequestError):
+            async with asyncio.timeout(0.5):
+                await anext(events, None)
+
+    @property
+    def _address(self) -> str:
+        return re.sub("//[^/]*@", "//", secrets.redact(self.base_url))
+
+    def unreadable(self, detail: object) -> ModelError:
         return ModelError(
-            f"{self.base_url} sent something that is not a model's reply ({detail}). Check that "
-            "base_url= or OPENAI_BASE_URL is the API's address; it usually ends in /v1.",
+            f"{self._address} sent something that is not a model's reply ({_quote(detail, 200)}). "
+            "Check that base_url= or OPENAI_BASE_URL is the API's address; it usually ends in /v1.",
             retry=True,
         )
 
@@ -186,7 +235,7 @@ class OpenAIModel(Model):
             said = detail.get("message") or detail.get("detail") or detail
             if status is None and isinstance(detail.get("code"), int):
                 status = detail["code"]
-        said = secrets.redact(str(said or "no reason given"))[:600].rstrip(". ")
+        said = _quote(said or "no reason given").rstrip(". ")
         message = f"{self.name} failed{f' with HTTP {status}' if status else ''}: {said}."
         raw = json.dumps(detail)
         if _OVERFLOW.search(raw):
@@ -198,22 +247,48 @@ class OpenAIModel(Model):
         if status in (401, 403):
             return ModelError(f"{message} Check {self.key_variable or 'api_key='}. {KEYLESS}")
         hint = next((hint for sign, hint in _HINTS.items() if sign in raw), "")
+        if status == 404 and not hint:
+            hint = "Check the model's name, and base_url=, which usually ends in /v1."
+            if self.path == "/responses" and not is_openai(self.base_url):
+                hint += ' A server without the Responses API needs the "compatible:" prefix.'
         passing = (status in (408, 409, 429) or status >= 500) if status else _PASSING.search(raw)
         retry = bool(passing) and "insufficient_quota" not in raw
         fallback = "Try again later." if retry else "Check the model's name and options."
+        if retry and wait and wait >= 1:
+            fallback = f"The server asks you to try again in {wait:,.0f} s."
         return ModelError(f"{message} {hint or fallback}", retry=retry, wait=wait)
+
+
+def is_openai(url: str) -> bool:
+    return f".{urlsplit(url).hostname}".endswith(".api.openai.com")
+
+
+def replayable(call: ToolCall) -> Json:
+    """A call as it goes back. A model can make up a name that its own server refuses."""
+    name = re.sub("[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"
+    return {"name": name, "arguments": replayable_arguments(call)}
 
 
 def replayable_arguments(call: ToolCall) -> str:
     """Some servers refuse every later request once the history holds broken JSON."""
     with suppress(ValueError, RecursionError):
-        if isinstance(json.loads(call.arguments), dict):
+        if isinstance(json.loads(call.arguments, parse_constant=int), dict):  # `int` refuses NaN
             return call.arguments
     return "{}"
 
 
-def _retry_after(header: str | None) -> float | None:
-    try:
-        return float(header or "")
-    except ValueError:  # absent, or a date: the usual backoff will do
-        return None
+def _quote(said: object, length: int = 600) -> str:
+    # Keys are hidden first, because the cut could leave half of one.
+    return " ".join(secrets.redact(str(said))[:length].split())
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None

@@ -9,7 +9,7 @@ from typing import Any
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
 from omni_nb.core.model import Deltas
 from omni_nb.core.tokens import to_json
-from omni_nb.models.openai_api import NO_VISION, OpenAIModel, replayable_arguments
+from omni_nb.models.openai_api import NO_VISION, OpenAIModel, replayable
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -32,22 +32,16 @@ class ResponsesModel(OpenAIModel):
         }
         # Left unsaid, `strict` is attempted, and most schemas do not meet its rules.
         tools = [b'{"type":"function","strict":false,' + tool.encoded[1:] for tool in request.tools]
-        items = [self.encoded(message, self._write) for message in request.messages]
-        return self.body(options, tools=tools, input=items)
+        return self.body(options, tools=tools, input=self.encoded(request.messages))
 
-    def _write(self, message: Message) -> list[Json]:
+    def write(self, message: Message) -> list[Json]:
         if message.role == "user":
             return [{"role": "user", "content": self._content(message)}]
         if message.role == "tool":
             output = self._content(message)
             return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
         calls = (
-            {
-                "type": "function_call",
-                "call_id": call.id,
-                "name": call.name,
-                "arguments": replayable_arguments(call),
-            }
+            {"type": "function_call", "call_id": call.id, **replayable(call)}
             for call in message.calls
         )
         if items := self.native(message).get("items"):
@@ -84,7 +78,7 @@ class ResponsesModel(OpenAIModel):
 
     def read_whole(self, body: Json, deltas: Deltas) -> Reply:
         if "output" not in body:
-            raise self.unreadable(to_json(body)[:200])
+            raise self.unreadable(body)
         reply = self._reply(body, body["output"])
         if reply.message.thinking:
             deltas.thinking(reply.message.thinking)
@@ -95,6 +89,8 @@ class ResponsesModel(OpenAIModel):
     def _reply(self, response: Json, items: list[Json]) -> Reply:
         if response.get("status") == "failed":
             raise self.failure(response.get("error"))
+        if response.get("status") in ("queued", "in_progress", "cancelled"):
+            raise self.cut_short()
         message = Message(
             "assistant",
             "\n\n".join(_words(item, "") for item in items if item["type"] == "message"),
@@ -102,7 +98,7 @@ class ResponsesModel(OpenAIModel):
                 _words(item, "\n\n") for item in items if item["type"] == "reasoning"
             ).strip(),
             calls=tuple(
-                ToolCall(item.get("call_id") or "", item["name"], item.get("arguments") or "{}")
+                ToolCall(item.get("call_id") or "", item["name"], _arguments(item))
                 for item in filter(_is_call, items)
             ),
         )
@@ -115,6 +111,11 @@ class ResponsesModel(OpenAIModel):
 
 def _is_call(item: Json) -> bool:
     return bool(item["type"] == "function_call")
+
+
+def _arguments(item: Json) -> str:
+    arguments = item.get("arguments") or "{}"
+    return arguments if isinstance(arguments, str) else to_json(arguments)
 
 
 def _words(item: Json, separator: str) -> str:

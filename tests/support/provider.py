@@ -302,7 +302,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         provider = self.server.provider
         headers = {name.lower(): value for name, value in self.headers.items()}
-        raw = provider.answer(self.path, headers, self.rfile.read(int(headers["content-length"])))
+        body = self.rfile.read(length := int(headers["content-length"]))
+        if len(body) < length:
+            raise ConnectionAbortedError
+        raw = provider.answer(self.path, headers, body)
         if raw.events is not None:
             kind, parts = "text/event-stream", map(_event, raw.events)
         elif isinstance(raw.body, str):

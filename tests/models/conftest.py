@@ -1,0 +1,47 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+import omni_nb as omni
+from tests.support.provider import Provider
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_from_the_shell(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(params=["openai", "compatible"])
+def prefix(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False], ids=["streamed", "whole"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture
+def provide():
+    with ExitStack() as stack:
+        yield lambda *replies, **options: stack.enter_context(Provider(replies, **options))
+
+
+@pytest.fixture
+def serve(provide):
+    """An agent with an `add` tool, and the provider that gives it these replies."""
+
+    def add(a: int = 0, b: int = 0) -> int:
+        """Add two numbers."""
+        return a + b
+
+    def serve(model, *replies, dialect="", agent=None, **options):
+        provider = provide(*replies, dialect=dialect)
+        name = model if ":" in model else f"{model}:m"
+        connected = omni.connect(name, base_url=provider.url, **options)
+        return omni.Agent(connected, **{"assets": [add], **(agent or {})}), provider
+
+    return serve
