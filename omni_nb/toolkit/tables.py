@@ -82,14 +82,16 @@ def sql_type(sample: Any) -> str:
 
 def as_table(frame: Any) -> Any:
     """What to give DuckDB. It shares the frame's data, and leaves the frame as it is."""
-    table = frame.copy(deep=False)
-    if levels := index_levels(frame):
-        table.reset_index(level=levels, allow_duplicates=True, inplace=True)
-    table.columns = column_names(frame)
-    for name, dtype in table.dtypes.items():
-        if needs_text(dtype):
-            table[name] = table[name].astype("string")
-    return table
+    import pandas as pd
+
+    # Column by column, because reset_index would copy the index.
+    levels = [frame.index.get_level_values(at) for at in index_levels(frame)]
+    plain = frame.copy(deep=False)
+    plain.index = pd.RangeIndex(len(frame))
+    columns = [pd.Series(level, copy=False) for level in levels]
+    columns += [column for _, column in plain.items()]
+    readable = [each.astype("string") if needs_text(each.dtype) else each for each in columns]
+    return pd.DataFrame(dict(zip(column_names(frame), readable, strict=True)), copy=False)
 
 
 def as_table_code(frame: Any, variable: str) -> str:

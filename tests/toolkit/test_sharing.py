@@ -1,0 +1,160 @@
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import omni_nb as omni
+from omni_nb.testing import ScriptedModel
+
+
+def new_agent(**options):
+    return omni.Agent(ScriptedModel(lambda body: "Done."), **options)
+
+
+def told(agent):
+    return agent.run("Go").requests[0]["messages"][0]["content"]
+
+
+def described(**objects):
+    agent = new_agent()
+    agent.share(**objects)
+    return told(agent)
+
+
+def tools(agent):
+    return [tool["function"]["name"] for tool in agent.run("Go").requests[0].get("tools", [])]
+
+
+def test_a_frame_is_a_create_table_line_and_a_few_rows():
+    days = pd.date_range("2024-01-01", periods=1000, name="day")
+    text = described(df=pd.DataFrame({"unit price": 1.5, "shop": "north"}, index=days))
+    assert "1,000 rows, 2 columns" in text
+    assert 'CREATE TABLE "df" ("day" TIMESTAMP, "unit price" DOUBLE, "shop" VARCHAR);' in text
+    assert "2024-01-03 00:00:00 | 1.5 | north" in text
+    assert "2024-01-04" not in text
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (pd.Series([4, 5], name="n"), "pandas Series named 'n', 2 values, int64\n{0: 4, 1: 5}"),
+        (np.arange(6).reshape(2, 3), "shape (2, 3), int64\nFirst values: [0, 1, 2, 3, 4, …]"),
+        (list(range(9)), "list, 9 items\n[0, 1, 2, 3, 4, …]"),
+        ({"a": pd.DataFrame({"x": [1]})}, "dict, 1 item\n{'a': <DataFrame, shape (1, 1)>}"),
+        ("hello", "str, 5 characters\n'hello'"),
+        (object(), "object\n<object object>"),
+        (pd.DataFrame(), "0 rows, 0 columns"),
+        (pd.DataFrame([[1, 2]], columns=["a", "A"]), '("a" BIGINT, "A_1" BIGINT)'),
+    ],
+)
+def test_each_kind_of_object_has_its_size_and_a_sample(value, expected):
+    assert expected in described(x=value)
+
+
+def test_wide_frames_huge_cells_and_cycles_give_short_descriptions():
+    wide = pd.DataFrame([["x" * 100_000] * 5000] * 3, dtype=object).add_prefix("c")
+    cycle = ["y" * 10**6]
+    cycle += [cycle] * 10
+    text = described(wide=wide, cycle=cycle, long=pd.DataFrame({"z" * 10**6: [cycle]}))
+    assert "4,940 more columns" in text
+    assert len(text) < 7000
+
+
+def test_an_object_that_cannot_be_read_is_still_named():
+    class Broken:
+        def __repr__(self):
+            raise RuntimeError
+
+        @property
+        def shape(self):
+            raise RuntimeError
+
+    text = described(one=Broken(), many=[1, Broken()])
+    assert "one: Broken\n<Broken, whose repr fails>" in text
+    assert "[1, <Broken, whose repr fails>]" in text
+
+
+def test_a_generator_is_not_used_up():
+    numbers = (n for n in range(3))
+    described(numbers=numbers)
+    assert list(numbers) == [0, 1, 2]
+
+
+def test_a_known_key_is_hidden_even_where_the_sample_would_cut_it(monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", key := "sk-" + "abcdef12" * 10)
+    text = described(settings={"key": key})
+    assert "[key hidden]" in text
+    assert "abcdef12" not in text
+
+
+def test_a_large_frame_is_not_copied():
+    frame = pd.DataFrame({"a": np.zeros(10**7), "b": np.zeros(10**7, "int8")}, copy=False)
+    described(df=frame.head())
+    tracemalloc.start()
+    text = described(df=frame, column=frame["a"], turned=frame["a"].to_numpy().reshape(10, -1).T)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "10,000,000 rows" in text
+    assert peak < 5 * 10**6  # half of the smallest column
+
+
+def test_the_description_is_the_same_in_another_process():
+    code = """if True:
+        import omni_nb as omni, pandas as pd
+        agent = omni.Agent(omni.testing.ScriptedModel(["Done."]))
+        words = set("abcdefghij")
+        agent.share(a=words, b=[object(), lambda: 1], c=pd.DataFrame({"x": [object(), words]}))
+        print(agent.run("Go").requests)
+    """
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "12"
+    )
+    assert b"CREATE TABLE" in first
+    assert first == second
+
+
+def test_objects_are_held_by_reference_and_a_name_is_replaced(sales):
+    agent = new_agent()
+    agent.share(df=sales)
+    sales["tax"] = 0.2
+    assert '"tax" DOUBLE' in told(agent)
+    fork = agent.fork()
+    agent.share(df=[1])
+    assert "CREATE TABLE" not in told(agent)
+    assert "CREATE TABLE" in told(fork)
+
+
+def test_tools_come_with_what_is_shared(sales):
+    agent = new_agent()
+    assert tools(agent) == []
+    agent.share(n=1)
+    assert tools(agent) == ["python"]
+    agent.share(df=sales)
+    assert tools(agent) == ["python", "sql"]
+
+
+def test_the_users_own_tools_keep_their_names(sales):
+    def sql(text: str):
+        """Mine."""
+
+    agent = new_agent(assets=[sql, omni.toolkit.python(separate=True)])
+    agent.share(df=sales)
+    assert tools(agent) == ["sql", "python"]
+
+
+def test_a_name_that_code_cannot_use_is_refused():
+    with pytest.raises(omni.OmniError, match="Python name"):
+        new_agent().share(**{"my frame": 1})
+
+
+def test_importing_the_toolkit_loads_no_heavy_library():
+    code = "import sys, omni_nb.toolkit.shared; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"pandas", "numpy", "duckdb", "IPython", "matplotlib", "jupyter_client"}
