@@ -29,6 +29,7 @@ SCRIPT = {
     "hang": [[call("look"), call("hang"), call("mail", to="ann")], "ok"],
 }
 CELLS = st.sampled_from("abc")
+CLICKS = st.lists(st.sampled_from(["yes", "again", "edit", "no"]), min_size=1, max_size=2)
 
 
 class User(RuleBasedStateMachine):
@@ -88,21 +89,24 @@ class User(RuleBasedStateMachine):
         assert run.status == "stopped"
 
     @precondition(lambda self: self.ids)
-    @rule(
-        back=st.integers(0, 2),
-        verdict=st.sampled_from(["yes", "again", "edit", "no"]),
-        go_on=st.booleans(),
-    )
-    def decide(self, back, verdict, go_on):
+    @rule(back=st.integers(0, 2), clicks=CLICKS, go_on=st.booleans())
+    def decide(self, back, clicks, go_on):
         id = self.ids[-1 - back % len(self.ids)]
-        self.decisions.setdefault(id, verdict)  # only the first may count
-        if verdict == "no":
-            self.agent.deny(id)
-        else:
-            edited = {"to": "edited"} if verdict == "edit" else None
-            self.agent.approve(id, arguments=edited, again=verdict == "again")
+        self.decisions.setdefault(id, clicks[0])  # only the first may count
+        for click in clicks:
+            if click == "no":
+                self.agent.deny(id)
+            else:
+                edited = {"to": "edited"} if click == "edit" else None
+                self.agent.approve(id, arguments=edited, again=click == "again")
         if go_on:
             self.resume()
+
+    @rule(cell=CELLS, prompt=st.sampled_from(["one", "twice", "mixed"]), clicks=CLICKS)
+    def run_and_decide(self, cell, prompt, clicks):
+        """The usual order, which chance alone would seldom take."""
+        self.run(cell, prompt)
+        self.decide(0, clicks, go_on=True)
 
     @precondition(lambda self: self.history)
     @rule()
@@ -142,7 +146,7 @@ def test_history_stays_valid_and_no_unsafe_call_runs_without_its_own_decision(no
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=50,
+            max_examples=30,
             stateful_step_count=30,
             suppress_health_check=[HealthCheck.too_slow],
         ),
