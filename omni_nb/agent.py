@@ -170,11 +170,7 @@ class Agent:
 
     def resume(self) -> Run:
         """Go on with a turn that is waiting, or whose process died. A finished one is returned."""
-        latest = self._conversation.latest
-        if latest is None:
-            raise OmniError("There is no turn to resume. Use the session= that the run had.")
-        run = self._run_of(latest.id)
-        return self._block(self._drive("run", resumed_turn, run, self._replay, enclosing_scope()))
+        return self._block(self._resumed("run"))
 
     def share(self, **objects: Any) -> None:
         """Let the model see and use live objects, by reference. Nothing is copied."""
@@ -291,6 +287,15 @@ class Agent:
         run = self._make_run(TurnRecord(new_id()), self._base)
         return self._drive(way, opening, run, mode, scope, key, screen)
 
+    def _resumed(self, way: Way, screen: Screen | None = None) -> Driver:
+        latest = self._conversation.latest
+        if latest is None:
+            raise OmniError("There is no turn to resume. Use the session= that the run had.")
+        run = self._run_of(latest.id)
+        # A frozen run that waited must not go live when it is resumed.
+        mode = run._mode or self._replay
+        return self._drive(way, resumed_turn, run, mode, enclosing_scope(), screen=screen)
+
     def _drive(
         self,
         way: Way,
@@ -316,6 +321,7 @@ class Agent:
         streamed = way in ("stream", "astream")
         manner: Manner = "streamed" if streamed else "background" if way == "start" else "waited"
         screen = screen or (Screen() if outer else host.screen(run, manner))
+        run._mode = mode
         run._drawn_in = None if streamed or outer else cell
         occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
         return Driver(opening, occasion, stream=streamed)

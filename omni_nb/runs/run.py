@@ -16,7 +16,7 @@ from omni_nb.core.events import Status
 from omni_nb.core.host import Cell
 from omni_nb.core.messages import Json, Usage
 from omni_nb.journal.record import TurnRecord
-from omni_nb.journal.replay import digest
+from omni_nb.journal.replay import Mode, digest
 from omni_nb.trace.spans import Trace
 from omni_nb.turn.state import Settings
 from omni_nb.views import text
@@ -45,6 +45,7 @@ class Run(Drawn):
         self._load_sent = load_sent
         self._sent_log: SentLog | None = None
         self._driver: _Running | None = None
+        self._mode: Mode | None = None
         self._drawn_in: Cell | None = None
 
     @property

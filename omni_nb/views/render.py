@@ -37,7 +37,7 @@ _finished: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def _once(part: Any, is_final: Any, caller: Callable[[], str]) -> str:
-    """Draw a finished part once, so that redrawing a long run costs little more than a short one."""
+    """Draw a finished part once, so that redrawing a long run stays cheap."""
     if not is_final:
         return caller()
     if part not in _finished:

@@ -1,0 +1,3 @@
+from omni_nb.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,143 @@
+"""The Host for Jupyter."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from IPython.display import DisplayHandle
+
+from omni_nb.agent import Agent
+from omni_nb.core.events import Event, Notice
+from omni_nb.core.host import Cell, Host, Manner, Screen
+from omni_nb.notebook.cells import PLACEHOLDER, Cells
+from omni_nb.notebook.chat import Chat
+from omni_nb.notebook.kernel import ClickFilter
+from omni_nb.notebook.live import Live
+from omni_nb.notebook.panel import Panel
+from omni_nb.runs.run import Run
+from omni_nb.views.drawn import Drawn
+
+
+class NotebookHost(Host):
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._cells = Cells(shell)
+        self._clicks = ClickFilter(shell.kernel)
+        self._watching: list[tuple[Cell, list[Any], Any]] = []
+
+    def cell(self) -> Cell | None:
+        return self._cells.current()
+
+    def recent_cells(self, count: int) -> str:
+        return self._cells.recent(count)
+
+    def new_cell(self, code: str) -> bool:
+        cell = self.cell()
+        if cell and cell.attended:
+            self._shell.set_next_input(code, replace=False)
+        return bool(cell and cell.attended)
+
+    def screen(self, run: Run, manner: Manner) -> Screen:
+        cell = self.cell()
+        if cell is None or (manner == "streamed" and not cell.attended):
+            return Screen()  # a callback or a stray thread has no output area of its own
+        if manner == "streamed":
+            return _Questions(self._clicks)
+        if cell.attended:
+            return _UnderTheCell(self._clicks, run, can_prompt=manner == "waited")
+        return _Unattended(run, manner)
+
+    def widget(self, view: Drawn | Agent) -> Panel:
+        live = Chat(self._clicks, view) if isinstance(view, Agent) else _Viewer(self._clicks, view)
+        self._watch(view._surface.watchers, live.update)
+        panel = live.panel
+        panel.streaming = ""
+        return panel
+
+    def _watch(self, watchers: list[Any], update: Any) -> None:
+        """Keep a widget up to date, until its cell is run again and it is no longer shown."""
+        watchers.append(update)
+        if not ((cell := self.cell()) and cell.origin.cell):
+            return
+        for entry in list(self._watching):
+            made_in, old_watchers, old_update = entry
+            if made_in is not cell and made_in.origin.cell == cell.origin.cell:
+                old_watchers.remove(old_update)
+                self._watching.remove(entry)
+        self._watching.append((cell, watchers, update))
+
+
+notebook_host = cache(NotebookHost)
+
+
+def _reserve_output() -> Any:
+    """A place in the running cell's output. It must be made on the cell's own thread."""
+    handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    handle.display({"text/plain": PLACEHOLDER}, raw=True)
+    return handle
+
+
+class _UnderTheCell(Live):
+    """A widget while the run lasts. Then plain HTML, which outlives the kernel."""
+
+    def __init__(self, clicks: ClickFilter, run: Run, *, can_prompt: bool) -> None:
+        self._run, self._output = run, _reserve_output()
+        page = lambda: run._html(live=True)  # noqa: E731
+        super().__init__(clicks, page, self._output.update, can_prompt=can_prompt)
+
+    def close(self) -> None:
+        began = self._run._record.events
+        self._output.update(self._run._bundle() if began else {"text/plain": ""}, raw=True)
+        self.dismiss()
+
+
+class _Unattended(Screen):
+    """nbclient and nbval run no JavaScript, and nbval compares only the first thing displayed."""
+
+    def __init__(self, run: Run, manner: Manner) -> None:
+        self._run = run
+        self._output = _reserve_output() if manner == "background" else None
+
+    def update(self, event: Event) -> None:
+        pass  # the drawn run has its notices
+
+    def close(self) -> None:
+        if self._output:
+            self._output.update(self._run._bundle(), raw=True)
+        elif self._run._record.events:
+            DisplayHandle().display(self._run._bundle(), raw=True)  # type: ignore[no-untyped-call]
+
+
+class _Questions(Live):
+    """Only approval cards, for a run whose events the user's own code shows."""
+
+    def __init__(self, clicks: ClickFilter) -> None:
+        self._output: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        page = lambda: '<div data-slot="card"></div>'  # noqa: E731
+        super().__init__(clicks, page, self._output.display, can_prompt=True)
+
+    def update(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            Screen.update(self, event)
+
+    def close(self) -> None:
+        if self._panel:
+            self._output.update({"text/plain": ""}, raw=True)
+        self.dismiss()
+
+
+class _Viewer(Live):
+    """The widget of a view, such as the history."""
+
+    def __init__(self, clicks: ClickFilter, view: Drawn) -> None:
+        self._view, self._state = view, dict[str, Any]()
+        super().__init__(clicks, lambda: view._html(live=True, **self._state))
+
+    def update(self, event: Event) -> None:
+        if event.journalled or isinstance(self._view, Run):
+            super().update(event)
+
+    def act(self, action: str, fields: dict[str, str]) -> None:
+        self._view._act(action, fields, self._state)
+        self.refresh()

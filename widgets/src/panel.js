@@ -1,0 +1,169 @@
+// Shows the HTML that Python draws, and reports clicks. It makes no markup of its own.
+
+/** @typedef {{html: string, streaming: string, card: string, heard: boolean}} Traits */
+/** @typedef {import("@anywidget/types").AnyModel<Traits>} Model */
+/** @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Field */
+
+const SLOTS = /** @type {const} */ (["streaming", "card"]);
+
+/** @param {Node} node */
+const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
+
+/**
+ * Make the children of `shown` like those of `wanted`, keeping the nodes that are there, so that
+ * a redraw does not close a fold, move the focus or lose what is being typed.
+ * @param {Node} shown
+ * @param {Node} wanted
+ */
+function morph(shown, wanted) {
+  const keyed = new Map([...shown.childNodes].map((node) => [keyOf(node), node]));
+  const wantedKeys = new Set([...wanted.childNodes].map(keyOf));
+  for (const [key, node] of keyed) if (key && !wantedKeys.has(key)) node.remove();
+
+  let here = shown.firstChild;
+  for (const next of [...wanted.childNodes]) {
+    const key = keyOf(next);
+    const twin = key ? keyed.get(key) : here && !keyOf(here) ? here : undefined;
+    if (twin?.nodeName !== next.nodeName) {
+      shown.insertBefore(next, here);
+      continue;
+    }
+    if (twin === here) here = twin.nextSibling;
+    else shown.insertBefore(twin, here);
+    patch(twin, next);
+  }
+  while (here) {
+    const spare = here;
+    here = here.nextSibling;
+    spare.remove();
+  }
+}
+
+/**
+ * @param {Node} shown
+ * @param {Node} wanted
+ */
+function patch(shown, wanted) {
+  if (shown.isEqualNode(wanted)) return;
+  if (!(shown instanceof HTMLElement && wanted instanceof HTMLElement)) {
+    shown.nodeValue = wanted.nodeValue;
+    return;
+  }
+  const filledElsewhere = wanted.dataset.slot && wanted.dataset.slot === shown.dataset.slot;
+  for (const name of new Set([...shown.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (name === "open") continue;
+    if (value === null) shown.removeAttribute(name);
+    else if (value !== shown.getAttribute(name)) shown.setAttribute(name, value);
+  }
+  if (!filledElsewhere) morph(shown, wanted);
+}
+
+/**
+ * @param {Element} element
+ * @param {string} html
+ */
+function draw(element, html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  morph(element, template.content);
+}
+
+/** @param {Field} field */
+const isEdited = (field) =>
+  !("defaultValue" in field) || field.value !== field.defaultValue || "edited" in field.dataset;
+
+/** @param {Element | null} form */
+const fieldsOf = (form) => /** @type {Field[]} */ ([...(form?.querySelectorAll("[data-field]") ?? [])]);
+
+/**
+ * Send an action with the fields around it. Untouched fields stay out, because a browser changes
+ * line endings, and what is approved must be exactly what was proposed.
+ * @param {Model} model
+ * @param {HTMLElement} source
+ * @param {string} act
+ */
+function send(model, source, act) {
+  const form = /** @type {HTMLElement | null} */ (source.closest("[data-form]"));
+  /** @type {Record<string, string>} */
+  const fields = {};
+  if (source.dataset.value) fields.value = source.dataset.value;
+  if (form?.dataset.form) fields.form = form.dataset.form;
+  for (const field of fieldsOf(form).filter(isEdited)) {
+    fields[field.dataset.field ?? ""] = field.value;
+    if (act === field.dataset.enter && "clear" in field.dataset) field.value = "";
+  }
+  if (form && "once" in form.dataset) form.inert = true;
+  model.send({ act, fields });
+}
+
+/**
+ * Greet the kernel until it answers: that is how it knows that clicks will reach it. This runs
+ * even when the cell is scrolled out of sight and has no view.
+ * @type {import("@anywidget/types").Initialize<Traits>}
+ */
+function initialize({ model }) {
+  let tries = 0;
+  const greet = () => {
+    if (model.get("heard") || ++tries > 10) clearInterval(timer);
+    else model.send({ act: "hello", fields: {} });
+  };
+  const timer = setInterval(greet, 1000);
+  greet();
+  return () => clearInterval(timer);
+}
+
+/** @type {import("@anywidget/types").Render<Traits>} */
+function render({ model, el }) {
+  const root = document.createElement("div");
+  root.className = "omni-widget jp-RenderedHTMLCommon";
+  el.append(root);
+
+  const drawSlots = () => {
+    for (const name of SLOTS) {
+      const slot = root.querySelector(`[data-slot=${name}]`);
+      // A card is never patched: it holds what a person is typing.
+      const stale = name === "card" && drawnCard === model.get(name) && slot?.hasChildNodes();
+      if (slot && !stale) draw(slot, model.get(name));
+    }
+    drawnCard = model.get("card");
+  };
+  const drawAll = () => {
+    draw(root, model.get("html"));
+    drawSlots();
+  };
+  let drawnCard = "";
+  model.on("change:html", drawAll);
+  for (const name of SLOTS) model.on(`change:${name}`, drawSlots);
+  drawAll();
+
+  /** @param {Event} event @param {string} attribute */
+  const sourceOf = (event, attribute) =>
+    /** @type {HTMLElement | null} */ (/** @type {Element} */ (event.target).closest(`[${attribute}]`));
+
+  root.addEventListener("click", (event) => {
+    const button = sourceOf(event, "data-act");
+    // The second half of a double click could land on the next card, which nobody has read.
+    if (button && event.detail < 2) send(model, button, button.dataset.act ?? "");
+  });
+  root.addEventListener("change", (event) => {
+    const field = sourceOf(event, "data-change");
+    if (field) send(model, field, field.dataset.change ?? "");
+  });
+  root.addEventListener("input", (event) => {
+    const card = sourceOf(event, "data-once");
+    const edits = fieldsOf(card?.querySelector(".omni-edit") ?? null);
+    card?.classList.toggle("omni-edited", edits.some(isEdited));
+  });
+  root.addEventListener("keydown", (event) => {
+    const field = sourceOf(event, "data-enter");
+    if (field && event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+      event.preventDefault();
+      send(model, field, field.dataset.enter ?? "");
+    }
+  });
+  // Otherwise JupyterLab takes Enter and letter keys on our controls as notebook commands.
+  root.dataset.lmSuppressShortcuts = "true";
+}
+
+export default { initialize, render };
