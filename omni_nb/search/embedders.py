@@ -1,0 +1,226 @@
+"""Embedders turn texts into vectors. Making one loads nothing; the first `embed` does."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from omni_nb.core.errors import OmniError, require
+
+if TYPE_CHECKING:
+    import openai
+    from numpy.typing import ArrayLike
+
+    from omni_nb.search.vectors import Vectors
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    @property
+    def name(self) -> str:
+        """Vectors are cached under this name, so it must change when they would."""
+
+    def embed(self, texts: Sequence[str], /) -> ArrayLike:
+        """A vector for each text. Two threads may call this at once."""
+
+
+def embedder(spec: str | Embedder | None = "local") -> Embedder | None:
+    """The embedder that a spec names, or None for search by keyword alone."""
+    if isinstance(spec, Embedder):
+        return spec
+    match str(spec).split(":", 1):
+        case ["none" | "None"]:
+            return None
+        case ["local"]:
+            return LocalEmbedder()
+        case ["sklearn"]:
+            return HashingEmbedder()
+        case ["openai", model] if model:
+            url = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+            return EndpointEmbedder(model, base_url=url, key_variable="OPENAI_API_KEY")
+        case ["ollama", model] if model:
+            return EndpointEmbedder(model, base_url=_ollama_url())
+        case ["compatible", model] if model:
+            if not (url := os.environ.get("OPENAI_BASE_URL", "")):
+                raise OmniError(
+                    f"{spec} needs an address. Set OPENAI_BASE_URL, or pass "
+                    f"EndpointEmbedder({model!r}, base_url=..., api_key=...)."
+                )
+            return EndpointEmbedder(model, base_url=url, api_key=os.environ.get("OPENAI_API_KEY"))
+    raise OmniError(
+        f'{spec!r} is not an embedder. Use "local", "sklearn", "none", "openai:MODEL", '
+        '"ollama:MODEL", "compatible:MODEL", or an object with .name and .embed(texts).'
+    )
+
+
+def unit_vectors(model: Embedder, texts: Sequence[str]) -> Vectors:
+    """Embed texts, check what comes back, and scale it to length 1."""
+    import numpy as np
+
+    encodable = [text.encode(errors="replace").decode() for text in texts]
+    vectors = np.asarray(model.embed(encodable), np.float32)
+    if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+        raise OmniError(
+            f"{model.name} gave an array of shape {vectors.shape} for {len(texts)} texts. "
+            "Make its embed() return one row of finite numbers for each text."
+        )
+    scaled: Vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    return scaled
+
+
+class LocalEmbedder:
+    """MiniLM on the CPU. It downloads 23 MB once, and then never uses the network."""
+
+    name = "local:all-MiniLM-L6-v2"
+    _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+    _FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
+    _loading = threading.Lock()
+
+    @property
+    def downloaded(self) -> bool:
+        return self._folder() is not None
+
+    def reads(self, text: str) -> bool:
+        """The model knows only Latin script. Its vectors for other text are noise."""
+        letters = [letter for letter in text if letter.isalpha()]
+        return 2 * sum(letter > "\u024f" for letter in letters) <= len(letters)
+
+    def embed(self, texts: Sequence[str], /) -> ArrayLike:
+        import numpy as np
+
+        tokenizer, session = self._model
+        vectors = []
+        # One by one: the model quantises per batch, so batching would change a text's vector.
+        for text in texts:
+            ids = np.array([tokenizer.encode(text).ids], np.int64)
+            inputs = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
+            vectors.append(session.run(None, inputs)[0][0].mean(axis=0))
+        return np.array(vectors)
+
+    @cached_property
+    def _model(self) -> tuple[Any, Any]:
+        for module in ("onnxruntime", "tokenizers", "huggingface_hub"):
+            require(module, "local", "The local embedder")
+        folder = self._folder() or self._download()
+        with self._loading:
+            return _load_onnx(*(folder / file for file in self._FILES))
+
+    def _folder(self) -> Path | None:
+        # The hub client's own look-up takes 0.2 s to import.
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        root = Path(HF_HUB_CACHE, "models--" + self._REPOSITORY.replace("/", "--"))
+        snapshots = sorted(root.glob("snapshots/*"))
+        return next((s for s in snapshots if all((s / f).exists() for f in self._FILES)), None)
+
+    def _download(self) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            paths = [hf_hub_download(self._REPOSITORY, file) for file in self._FILES]
+        except Exception as error:
+            raise OmniError(
+                f"{self._REPOSITORY} could not be downloaded ({type(error).__name__}). Connect to "
+                'huggingface.co once, or use embedder="sklearn", which needs no download.'
+            ) from error
+        return Path(paths[-1]).parent
+
+
+@cache  # every agent in a process shares one copy
+def _load_onnx(weights: Path, vocabulary: Path) -> tuple[Any, Any]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+    import tokenizers
+
+    onnxruntime.disable_telemetry_events()
+    tokenizer = tokenizers.Tokenizer.from_file(str(vocabulary))
+    tokenizer.padding = None
+    tokenizer.truncation = tokenizers.Truncation(max_length=256)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # background work leaves the other cores to the user
+    session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+    return tokenizer.compile(), session
+
+
+class HashingEmbedder:
+    """Character n-grams. Nothing is fitted, so vectors stay valid as documents arrive."""
+
+    name = "sklearn:character-ngrams"
+
+    def embed(self, texts: Sequence[str], /) -> ArrayLike:
+        require("sklearn", "lab", "The sklearn embedder")
+        from sklearn.feature_extraction.text import HashingVectorizer
+
+        from omni_nb.search.tokens import query_terms
+
+        # With no IDF to silence them, function words have to go beforehand.
+        telling = [" ".join(query_terms(text)) for text in texts]
+        hasher = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 5), n_features=1024)
+        vectors: ArrayLike = hasher.transform(telling).toarray()
+        return vectors
+
+
+class EndpointEmbedder:
+    """Any server with OpenAI's embeddings API. It gets only the key that it is given."""
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str,
+        api_key: str | None = None,
+        key_variable: str | None = None,
+    ) -> None:
+        from urllib.parse import urlsplit
+
+        # Two servers may mean different things by one model name.
+        self.name = f"{model}@{urlsplit(base_url).netloc.rpartition('@')[2]}"
+        self.model = model
+        self.base_url = base_url
+        self._api_key = api_key
+        self._key_variable = key_variable
+
+    def embed(self, texts: Sequence[str], /) -> ArrayLike:
+        import openai
+
+        try:
+            reply = self._client.embeddings.create(
+                model=self.model,
+                input=list(texts),
+                encoding_format="float",  # not every server has the SDK's default, base64
+                timeout=10 + 2 * len(texts),
+            )
+        except openai.APIError as error:
+            # The server's own words are left out, because some servers quote the key.
+            reason = getattr(error, "status_code", None) or type(error).__name__
+            raise OmniError(
+                f"{self.name} gave no embeddings ({reason}). Check that the server is running, "
+                "that it has this model, and that the key is right."
+            ) from None
+        return [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
+
+    @cached_property
+    def _client(self) -> openai.OpenAI:
+        import openai
+
+        key = self._api_key
+        if not key and self._key_variable and not (key := os.environ.get(self._key_variable)):
+            raise OmniError(f'Set {self._key_variable} for {self.name}, or use embedder="local".')
+        # Without a key of some kind, the SDK would send OPENAI_API_KEY to this server.
+        return openai.OpenAI(base_url=self.base_url, api_key=key or "none", max_retries=1)
+
+
+def _ollama_url() -> str:
+    """OLLAMA_HOST may leave out the scheme and the port."""
+    host = (os.environ.get("OLLAMA_HOST") or "localhost").rstrip("/").removesuffix("/v1")
+    if "://" not in host:
+        host = f"http://{host}" if ":" in host else f"http://{host}:11434"
+    return f"{host}/v1"
