@@ -1,0 +1,169 @@
+"""The vector half of a message index: embeds passages, and rides out an embedder's outages."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+
+import numpy as np
+
+from omni_nb.search.cache import EmbeddingCache
+from omni_nb.search.documents import PASSAGE_LENGTH, Progress, Report, Source, passages
+from omni_nb.search.embedders import Embedder, LocalEmbedder, unit_vectors
+from omni_nb.search.snapshots import Snapshots
+from omni_nb.search.tokens import digest
+from omni_nb.search.vectors import VectorIndex, Vectors
+
+SLOTS = 16  # how many of a document's passages are embedded; a label is id * SLOTS + passage
+_BATCH = 32
+_LEAST_DEPTH = 200  # the last of these shows how similar an unrelated passage is
+_QUICK_TO_LOAD = 50_000_000  # bytes: about 25,000 of MiniLM's vectors
+_PAUSE = 30.0  # seconds before a failed embedder is tried again
+_QUICK_FAILURE = 3.0
+
+
+class Meaning:
+    def __init__(
+        self,
+        source: Source,
+        snapshots: Snapshots,
+        revision: int,
+        model: Embedder,
+        cache: EmbeddingCache | None,
+        report: Report,
+    ) -> None:
+        self._source = source
+        self._snapshots = snapshots
+        self._revision = revision
+        self._model = model
+        self._cache = cache
+        self._report = report
+        self._name = f"vectors-{digest(model.name) % 2**64:x}"
+        self._lock = threading.RLock()
+        self._vectors: VectorIndex | None = None
+        self._through = -1
+        self._unsaved = 0
+        self._paused_until = 0.0
+        self._failed_slowly = False
+
+    def catch_up(self, stopping: Callable[[], bool]) -> None:
+        """Embed every document that has no vectors yet."""
+        vectors = self._load()
+        if time.monotonic() < self._paused_until:
+            return
+        ids = [document.id for document in self._source.after(self._through)]
+        if not ids:
+            return
+        began, done, name = time.monotonic(), 0, self._model.name
+        self._report(Progress("started", name, 0, len(ids), 0.0))
+        try:
+            while done < len(ids) and not stopping():
+                done += self._embed_documents(ids[done : done + _BATCH])
+                self._report(Progress("progress", name, done, len(ids), time.monotonic() - began))
+                if self._unsaved > max(1000, len(vectors) // 4):
+                    self.save()
+        finally:
+            self._report(Progress("finished", name, done, len(ids), time.monotonic() - began))
+        # Saving writes the whole graph, and the cache has whatever a snapshot lacks.
+        if self._unsaved > len(vectors) // 100 and not stopping():
+            self.save()
+
+    def retry_now(self) -> None:
+        """End a pause, unless finding out that the embedder is still down takes long."""
+        if not self._failed_slowly:
+            self._paused_until = 0.0
+
+    def nearest(
+        self, vector: Vectors, k: int, allowed: Callable[[int], bool] | None
+    ) -> dict[int, float]:
+        """The similarities of the nearest labels, enough of them to cover k allowed documents."""
+        accept = (lambda label: allowed(label // SLOTS)) if allowed else None
+        depth = max(k, _LEAST_DEPTH)
+        while True:
+            found = self._load().nearest(vector, depth, accept)
+            if len(found) < depth or len({label // SLOTS for label in found}) >= k:
+                return found
+            depth *= 2
+
+    def embed_query(self, query: str, *, wait: bool) -> Vectors | None:
+        """None when vectors cannot help, or cannot yet without a wait."""
+        large = self._snapshots.size(self._name, self._revision) > _QUICK_TO_LOAD
+        if (self._vectors is None and large and not wait) or time.monotonic() < self._paused_until:
+            return None
+        if not self._load():
+            return None
+        model = self._model
+        if isinstance(model, LocalEmbedder) and not (
+            model.reads(query) and (wait or model.downloaded)
+        ):
+            return None
+        with self._pausing_on_failure():
+            vector: Vectors = unit_vectors(model, [query[: 2 * PASSAGE_LENGTH]])[0]
+        return vector
+
+    def forget(self, ids: Collection[int], revision: int) -> None:
+        with self._lock:
+            labels = (id * SLOTS + slot for id in ids for slot in range(SLOTS))
+            self._load(verify=False).erase(labels)
+            self._revision = revision
+            self._unsaved += 1
+
+    def save(self) -> None:
+        with self._lock:
+            if self._vectors is None or not self._unsaved or self._snapshots.folder is None:
+                return
+            revision, arrays, through = self._revision, self._vectors.arrays(), self._through
+            self._unsaved = 0
+        self._snapshots.save(self._name, revision, arrays, through)
+
+    def _load(self, *, verify: bool = True) -> VectorIndex:
+        if self._vectors is None:
+            with self._lock:
+                if self._vectors is None:
+                    saved = self._snapshots.load(self._name, self._revision, verify=verify)
+                    self._through, self._vectors = saved[1], VectorIndex(saved[0])
+        return self._vectors
+
+    def _embed_documents(self, ids: Sequence[int]) -> int:
+        """Embed about a batch of passages from the first of these, and say of how many."""
+        revision, count = self._revision, 0
+        texts = {document.id: document.text for document in self._source.get(ids)}
+        batch: dict[int, str] = {}
+        while count < len(ids) and len(batch) < _BATCH:
+            text = texts.get(ids[count], "")
+            for slot, (start, end) in enumerate(islice(passages(text), SLOTS)):
+                if passage := text[start:end].strip():
+                    batch[ids[count] * SLOTS + slot] = passage
+            count += 1
+        vectors = self._embed_passages(batch, revision)
+        with self._lock:
+            if revision != self._revision:
+                return 0  # one of them may have been forgotten meanwhile
+            self._load().add(batch, vectors)
+            self._through = ids[count - 1]
+            self._unsaved += len(batch)
+        return count
+
+    def _embed_passages(self, batch: dict[int, str], revision: int) -> Vectors:
+        name = self._model.name
+        known = self._cache.get(name, batch.values()) if self._cache else {}
+        if missing := [text for text in dict.fromkeys(batch.values()) if text not in known]:
+            with self._pausing_on_failure():
+                known.update(zip(missing, unit_vectors(self._model, missing), strict=True))
+        if self._cache:
+            uses = [(label // SLOTS, text) for label, text in batch.items()]
+            self._cache.put(name, known, uses, lambda: self._source.revision() == revision)
+        return np.array([known[text] for text in batch.values()])
+
+    @contextmanager
+    def _pausing_on_failure(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except Exception:
+            self._failed_slowly = time.monotonic() - began > _QUICK_FAILURE
+            self._paused_until = time.monotonic() + _PAUSE
+            raise
