@@ -1,0 +1,111 @@
+import random
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from omni_nb.search.documents import PASSAGE_LENGTH, passages
+from omni_nb.search.fusion import reciprocal_rank
+from omni_nb.search.keywords import KeywordIndex, full_text_index
+from omni_nb.search.tokens import query_terms, terms
+from omni_nb.search.vectors import VectorIndex
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("getUserName", "user name"),
+        ("getUserName", "get_user_name"),
+        ("parseHTTPResponse", "http"),
+        ("bucket on s3", "S3"),
+        ("it costs 1,340", "1340"),
+        ("Malmö", "malmo"),
+        ("she went running", "go run"),
+        ("我住在北京市", "北京"),
+        ("我的猫很胖", "猫"),
+        ("用pandas读取", "pandas"),
+    ],
+)
+def test_a_text_has_the_terms_of_its_query(text, query):
+    assert set() < set(query_terms(query)) <= set(terms(text))
+
+
+def test_function_words_count_only_when_there_is_nothing_else():
+    assert query_terms("what is the port") == ["port"]
+    assert query_terms("The Who") == ["the", "who"]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "x" * 3500, "word " * 900, '{"id":"ab-12.5"},' * 300], ids=len
+)
+def test_passages_cover_the_text(text):
+    spans = list(passages(text))
+    assert "".join(text[start:end] for start, end in spans) == text
+    assert all(end - start <= PASSAGE_LENGTH for start, end in spans)
+    assert sum(text[start:end].count("ab-12.5") for start, end in spans) == text.count("ab-12.5")
+
+
+def test_scores_equal_duckdbs_for_merged_pending_and_erased_rows():
+    chance = random.Random(0)
+    words = ["北京", "s3", "42", *(f"w{n}" for n in range(30))]
+    rows = [chance.choices(words, k=chance.randrange(12)) for _ in range(120)]
+    index = KeywordIndex()
+    for start, end in pairwise([0, 40, 100, 120]):
+        index.build()
+        index = KeywordIndex(index.arrays())
+        for row in rows[start:end]:
+            index.add(row)
+    index.erase(np.array([5, 110]))
+    rows[5] = rows[110] = []
+    query = ["北京", "s3", "42", "w7", "absent"]
+
+    ours = np.zeros(len(rows))
+    for term in index.score(query):
+        ours[term.rows] += term.scores
+    with full_text_index([Counter(row) for row in rows]) as database:
+        sql = "SELECT coalesce(fts_main_rows.match_bm25(row, ?), 0) FROM rows ORDER BY row"
+        theirs = [score for (score,) in database.execute(sql, [" ".join(query)]).fetchall()]
+
+    assert (index.built, len(index.pending)) == (100, 20)
+    assert np.count_nonzero(ours) > 30
+    assert ours == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("every", [1, 2, 200])
+def test_nearest_vectors_agree_with_brute_force_under_a_filter(every):
+    vectors = np.random.default_rng(0).normal(size=(3000, 16)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    index = VectorIndex()
+    index.add(range(3000), vectors)
+    index.erase([0])
+    found = VectorIndex(index.arrays()).nearest(vectors[0], 10, lambda label: label % every == 0)
+    exact = [label for label in np.argsort(-vectors @ vectors[0]) if label % every == 0]
+    assert list(found) == exact[1:11]
+
+
+def test_repeated_vectors_do_not_hide_the_others():
+    chance = np.random.default_rng(0)
+    distinct = chance.normal(size=(503, 64)).astype(np.float32)
+    distinct /= np.linalg.norm(distinct, axis=1, keepdims=True)
+    order = chance.permutation([*range(500), *[500, 501, 502] * 1000])
+    index = VectorIndex()
+    index.add(range(len(order)), distinct[order])
+    found = [order[next(iter(index.nearest(vector, 1)))] for vector in distinct[:500]]
+    assert np.mean(np.array(found) == np.arange(500)) > 0.98
+
+
+def test_a_vector_can_be_replaced_and_come_back():
+    east, north, up = np.eye(3, dtype=np.float32)
+    index = VectorIndex()
+    index.add([1, 2, 3], np.array([east, north, north]))
+    index.add([1, 2], np.array([up, up]))
+    index = VectorIndex(index.arrays())
+    assert index.nearest(east, 5) == {1: 0, 2: 0, 3: 0}
+    index.add([4], np.array([east]))
+    assert (index.nearest(east, 1), index.nearest(north, 1)) == ({4: 1}, {3: 1})
+
+
+def test_reciprocal_rank_fusion():
+    fused = reciprocal_rank(np.array([9.0, 1, 0]), np.array([0, 0.2, 0.1]), k=1)
+    assert fused == pytest.approx([1, 2 / 3 + 1, 2 / 3])
