@@ -10,7 +10,7 @@ answer. Each run has a fresh history. When streaming, the answer is joined from 
 import json
 import os
 from collections.abc import Callable, Coroutine, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 Tools = Sequence[Callable[..., int]]
@@ -140,8 +140,13 @@ def _schema(name: str) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def _blocking(ask: Callable[[str], Coroutine[Any, Any, str]]) -> Ask:
+@cache
+def _loop() -> Any:
+    """One for the process, because a collected client closes its connections on their own loop."""
     import asyncio
 
-    loop = asyncio.new_event_loop()  # one for all runs, so that connections are kept
-    return lambda prompt: loop.run_until_complete(ask(prompt))
+    return asyncio.new_event_loop()
+
+
+def _blocking(ask: Callable[[str], Coroutine[Any, Any, str]]) -> Ask:
+    return lambda prompt: _loop().run_until_complete(ask(prompt))
