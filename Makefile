@@ -1,0 +1,75 @@
+# Each target sets up what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --compile-bytecode
+NBVAL := $(BIN)/pytest --nbval-lax --nbval-current-env
+# So that checking a notebook never spends the key in your shell.
+KEYLESS := env -u OPENAI_API_KEY -u OPENAI_BASE_URL -u OPENAI_MODEL -u OPENAI_REASONING_EFFORT -u API_KEY
+BENCH := .venv-bench/bin/python -m evaluation
+
+# hnswlib is compiled here. Without this, it can crash on any other processor.
+export HNSWLIB_NO_NATIVE := 1
+
+.PHONY: lab test test-all lint lint-widgets notebooks bench
+.NOTPARALLEL:
+
+lab: .venv/.lab
+	$(BIN)/omni-nb lab notebooks $(LAB_OPTIONS)
+
+test: lint .venv/ipykernel6
+	$(BIN)/pytest
+	$(KEYLESS) $(NBVAL) notebooks
+
+test-all: test
+	$(BIN)/pytest -m slow --timeout 1800
+	$(KEYLESS) OPENAI_MODEL=local:HuggingFaceTB/SmolLM2-1.7B-Instruct \
+		$(NBVAL) --timeout 1800 notebooks/01_quickstart.ipynb
+
+lint: .venv/.dev lint-widgets
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lint-widgets:
+	@if command -v npm >/dev/null; then \
+		set -x; cd widgets && npm install --no-package-lock --no-audit --no-fund && npx --no tsc; \
+	else \
+		echo "SKIPPED: the type check of widgets/, which needs Node.js and npm."; test -z "$$CI"; \
+	fi
+
+notebooks: .venv/.dev
+	$(KEYLESS) $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False notebooks/[0-9]*.ipynb
+
+bench: .venv-bench/.ready
+	$(BENCH).overhead
+	$(BENCH).small_model
+	$(BENCH).live_data
+	$(BENCH).jupyter
+	$(BENCH).memory $(if $(LOCOMO),--locomo "$(LOCOMO)")
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "This needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+
+.venv/.lab: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --python .venv --constraint constraints.txt --editable ".[all]"
+	touch $@
+
+.venv/.dev: .venv/.lab
+	$(INSTALL) --python .venv --constraint constraints.txt --group dev
+	touch $@
+
+# Browser tests put this first on a kernel's path, to run under ipykernel 6 as well as 7.
+.venv/ipykernel6: | $(BIN)/uv
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ ipykernel==6.31.0 nest_asyncio
+
+# Without constraints.txt, because the peers have pins of their own.
+.venv-bench/.ready: pyproject.toml evaluation/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --allow-existing --python $(BIN)/python .venv-bench
+	$(INSTALL) --python .venv-bench --editable ".[all]" --group dev -r evaluation/requirements.txt
+	touch $@
