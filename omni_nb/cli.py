@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import shutil
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from omni_nb import __version__
 from omni_nb.core.errors import OmniError, require
 from omni_nb.core.files import shipped
+from omni_nb.views.text import visible
 
 QUICKSTART = "01_quickstart.ipynb"
 # JupyterLab would otherwise ask the internet for news, updates and extensions.
@@ -22,19 +24,26 @@ _OFFLINE_LAB = (
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = _parser()
+    parser, argv = _parser(), sys.argv[1:] if argv is None else argv
     arguments, others = parser.parse_known_args(argv)
     if others and arguments.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(others)}. Put the prompt in quotes.")
+    if arguments.command == "lab" and arguments.folder not in (None, *argv[1:2]):
+        # It may be the value of an option that only JupyterLab knows.
+        parser.error("put the folder first, and write JupyterLab's options as --port=9999.")
     try:
         _read_dotenv()
-        return _lab(arguments.folder, others) if arguments.command == "lab" else _run(arguments)
+        if arguments.command == "lab":
+            return _lab(Path(arguments.folder or "omni-notebooks"), others)
+        return _run(arguments)
+    except BrokenPipeError:  # as under `| head`; Python would complain at its last flush
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (OmniError, OSError) as error:
-        if not isinstance(error, BrokenPipeError):
-            print(f"omni-nb: {error}", file=sys.stderr)
+        print(f"omni-nb: {visible(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("\nStopped.", file=sys.stderr)
+        print("Stopped.", file=sys.stderr)
         return 130
 
 
@@ -54,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Other options go to JupyterLab; write them as --port=9999.",
         allow_abbrev=False,
     )
-    lab.add_argument("folder", nargs="?", default="omni-notebooks", type=Path)
+    lab.add_argument("folder", nargs="?", help="default: omni-notebooks")
     return parser
 
 
@@ -72,8 +81,17 @@ def _run(arguments: argparse.Namespace) -> int:
     from omni_nb.terminal import print_run
 
     agent = Agent(arguments.model, session=arguments.session)
-    print_run(agent.stream(sys.stdin.read() if arguments.prompt == "-" else arguments.prompt))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print_run(agent.stream(_read_stdin() if arguments.prompt == "-" else arguments.prompt))
     return 0 if agent.history[-1].status == "done" else 1
+
+
+def _read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise OmniError("Standard input is not UTF-8 text. Convert it first.") from None
 
 
 def _lab(folder: Path, lab_options: list[str]) -> int:

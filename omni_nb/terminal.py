@@ -29,6 +29,11 @@ class _Prompter(Screen):
 
 
 def _read_line(prompt: str) -> str:
+    if sys.platform != "win32":
+        import termios
+
+        # What was typed before the question appeared cannot be an answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
     print(prompt, end="", file=sys.stderr, flush=True)
     # Short waits, because a thread that is blocked in a read cannot be told that time is up.
     while os.name == "posix" and not select.select([sys.stdin], [], [], 0.1)[0]:
@@ -39,19 +44,23 @@ def _read_line(prompt: str) -> str:
 def print_run(events: Iterable[e.Event]) -> None:
     """The answer goes to stdout, and everything else to stderr, so that the answer can be piped."""
     line_is_open, last_aside, model = False, "", ""
-    for event in events:
-        if isinstance(event, e.TextDelta):
-            print(visible(event.text), end="", flush=True)
-            line_is_open = True
-            continue
-        if line_is_open and isinstance(event, e.ModelFinished | e.ModelRetried):
+    try:
+        for event in events:
+            if isinstance(event, e.TextDelta):
+                print(visible(event.text), end="", flush=True)
+                line_is_open = True
+                continue
+            if line_is_open and isinstance(event, e.ModelFinished | e.ModelRetried):
+                print(flush=True)
+                line_is_open = False
+            aside = _aside(event)
+            if isinstance(event, e.ModelStarted) and event.model != model:
+                model, aside = event.model, f"[{event.model}] {event.note}".strip()
+            if aside and aside != last_aside:
+                print(visible(last_aside := aside), file=sys.stderr, flush=True)
+    finally:
+        if line_is_open:  # so that an error starts on its own line
             print(flush=True)
-            line_is_open = False
-        aside = _aside(event)
-        if isinstance(event, e.ModelStarted) and event.model != model:
-            model, aside = event.model, f"[{event.model}] {event.note}".strip()
-        if aside and aside != last_aside:
-            print(visible(last_aside := aside), file=sys.stderr, flush=True)
 
 
 def _aside(event: e.Event) -> str:
