@@ -10,16 +10,31 @@ if TYPE_CHECKING:
 
     from omni_nb.agent import Agent, ask
     from omni_nb.assets.function import Tool, tool
+    from omni_nb.context.archive import MemOS
     from omni_nb.core.calls import Decision
     from omni_nb.core.errors import OmniError
     from omni_nb.models.connect import connect
     from omni_nb.runs.run import Run
+    from omni_nb.search.embedders import EndpointEmbedder
 
-__all__ = ["Agent", "Decision", "OmniError", "Run", "Tool", "ask", "connect", "tool"]
+__all__ = [
+    "Agent",
+    "Decision",
+    "EndpointEmbedder",
+    "MemOS",
+    "OmniError",
+    "Run",
+    "Tool",
+    "ask",
+    "connect",
+    "tool",
+]
 
 _HOMES = {
     "Agent": "agent",
     "Decision": "core.calls",
+    "EndpointEmbedder": "search.embedders",
+    "MemOS": "context.archive",
     "OmniError": "core.errors",
     "Run": "runs.run",
     "Tool": "assets.function",

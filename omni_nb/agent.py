@@ -12,6 +12,8 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from omni_nb.assets.registry import Registry
+from omni_nb.context.archive import MemOS
+from omni_nb.context.shelf import Shelf
 from omni_nb.context.view import Context
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
@@ -33,9 +35,17 @@ from omni_nb.runs.approvals import Approvals
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.driver import Driver, astream, stop_replaced
 from omni_nb.runs.history import History
+from omni_nb.runs.memory import Memory
 from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
-from omni_nb.runs.options import check_settings, checked_mode, checked_prompt
+from omni_nb.runs.options import (
+    check_settings,
+    checked_mode,
+    checked_prompt,
+    chosen_archive,
+    chosen_distiller,
+)
 from omni_nb.runs.run import Run
+from omni_nb.search.embedders import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
@@ -51,6 +61,11 @@ class Agent:
         assets: What the model may call: functions, and Tools.
         session: A name to keep the conversation under, in $OMNI_HOME. Omitted: in memory.
         context_tokens: The budget for one request.
+        distiller: The model that summarises what leaves the window, or "extractive" for none.
+            Omitted: the agent's own.
+        embedder: "local", "sklearn", "none", "openai:NAME", "ollama:NAME" or "compatible:NAME".
+        archive: A long-term store to share with other sessions: a name, or `omni.MemOS(...)`.
+        memory_tools: True or False. Omitted: they appear once there is something to recall.
         max_steps: The most model calls in one turn. The last must answer.
         approver: Who decides on unsafe calls: "ask", "defer", or a function of the call.
         policies: Rules from `omni_nb.policies`, and functions that may refuse a call.
@@ -68,6 +83,10 @@ class Agent:
         assets: Iterable[Any] = (),
         session: str | None = None,
         context_tokens: int | None = None,
+        distiller: str | Model | None = None,
+        embedder: Any = "local",
+        archive: str | MemOS | None = None,
+        memory_tools: bool | None = None,
         max_steps: int = 25,
         approver: Approver = "ask",
         policies: Iterable[Any] = (),
@@ -88,8 +107,13 @@ class Agent:
             tuple(hooks) if isinstance(hooks, Iterable) else (hooks,),
             max_steps,
             context_tokens,
+            chosen_distiller(distiller, self.model),
+            memory_tools,
         )
         check_settings(self._base)
+        self._memory_options = {"distiller": distiller, "embedder": embedder, "archive": archive}
+        self._embedder = chosen_embedder(embedder)
+        self._archive = chosen_archive(archive, self._embedder)
         self._shared = Shared()
         self._surface = Surface(_host)
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
@@ -97,10 +121,13 @@ class Agent:
         session = session or new_id()
         self._join(Branch.newest(journal, session), session)
 
-    def _join(self, branch: Branch, session: str, line: str = "") -> None:
+    def _join(
+        self, branch: Branch, session: str, line: str = "", shelf: Shelf | None = None
+    ) -> None:
         hooks, watchers = self._base.hooks, self._surface.watchers
+        shelf = shelf or Shelf(branch.journal, session, self._embedder)
         self._conversation = Conversation(
-            branch.journal, session, self.name, hooks, branch, watchers, line
+            branch.journal, session, self.name, hooks, branch, watchers, shelf, self._archive, line
         )
 
     def run(
@@ -191,14 +218,20 @@ class Agent:
             "policies": base.rules.given,
             "hooks": base.hooks,
             "replay": self._replay,
+            "memory_tools": base.memory_tools,
+            **self._memory_options,
         }
         fork = Agent(**options | changes)
         fork._shared = self._shared.copy()
         branch, own = read_on_engine(self._conversation.finished_turns), fork._conversation
         if changes.get("session") is None:
-            fork._join(branch, self._conversation.session, line=new_id())
-        elif own.every_turn():
-            raise OmniError(f"The session {own.session!r} has turns already. Fork to a new name.")
+            shelf = None if "embedder" in changes else self._conversation.shelf
+            fork._join(branch, self._conversation.session, new_id(), shelf)
+        elif own.journal.select("1 LIMIT 1"):
+            raise OmniError(
+                f"The session {own.session!r} has turns already, or notes. Fork to a new name, "
+                f"or open it with Agent(session={own.session!r})."
+            )
         else:
             fork._join(branch.copy_to(own.journal, own.session), own.session)
         return fork
@@ -210,7 +243,11 @@ class Agent:
     @property
     def context(self) -> Context:
         journal = self._conversation.journal
-        return Context(self._next_window, lambda: self._base.budget, journal, self._surface)
+        return Context(self._next_window, self._budget, journal, self._surface)
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self._conversation, self.context, self._surface)
 
     @property
     def history(self) -> History:
@@ -239,14 +276,22 @@ class Agent:
             registry=self._shared.equip(self._base.registry),
         )
 
+    def _budget(self) -> int:
+        return self._conversation.window.budget(self.model.name, self._base.budget)
+
     def _next_window(self) -> Window:
-        window = self._conversation.window
-        if window.queue:
-            return window
-        settings = self._settings()  # before a first turn, show what that would begin with
-        return Window(
-            e.EpochStarted(system_instructions=settings.instructions, tools=settings.tools)
-        )
+        """The window, with the changes that the next step will make to its fixed part."""
+        conversation = self._conversation
+        if not conversation.running:
+            conversation.heed_forgetting()
+        window, edit = conversation.window, conversation.pending_edit()
+        epoch = replace(window.epoch, archival_memory_summary=window.summary)
+        if not window.queue:
+            settings = self._settings()
+            epoch = replace(epoch, system_instructions=settings.instructions, tools=settings.tools)
+        if edit or not epoch.working_context.startswith(window.working_context):
+            epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
+        return replace(window, epoch=epoch)
 
     def _run_of(self, turn: str) -> Run:
         def find() -> Run:
@@ -256,7 +301,8 @@ class Agent:
             record = latest if latest and latest.id == turn else None
             if run and (record is None or run._record is record):
                 return run
-            return self._make_run(record or conversation.record_of(turn), self._base)
+            settings = replace(self._base, registry=self._shared.equip(self._base.registry))
+            return self._make_run(record or conversation.record_of(turn), settings)
 
         return read_on_engine(find)
 

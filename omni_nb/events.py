@@ -3,6 +3,7 @@
 from omni_nb.core.events import (
     ApprovalRequested,
     Decided,
+    Distilled,
     Event,
     MessageSent,
     ModelFinished,
@@ -10,6 +11,7 @@ from omni_nb.core.events import (
     ModelStarted,
     Notice,
     Progress,
+    Recalled,
     TextDelta,
     ThinkingDelta,
     ToolFinished,
@@ -22,6 +24,7 @@ from omni_nb.core.events import (
 __all__ = [
     "ApprovalRequested",
     "Decided",
+    "Distilled",
     "Event",
     "MessageSent",
     "ModelFinished",
@@ -29,6 +32,7 @@ __all__ = [
     "ModelStarted",
     "Notice",
     "Progress",
+    "Recalled",
     "TextDelta",
     "ThinkingDelta",
     "ToolFinished",

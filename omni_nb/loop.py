@@ -8,6 +8,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status
 from omni_nb.core.threads import raise_if_cancelled
 from omni_nb.turn.execute import execute
+from omni_nb.turn.memory_tools import equip
 from omni_nb.turn.ponder import OutOfTokens, ponder
 from omni_nb.turn.state import Turn
 
@@ -16,6 +17,7 @@ async def take_turn(turn: Turn) -> None:
     """Run a new or resumed turn until it ends or waits. However it ends, its history is valid."""
     try:
         await turn.prepare()
+        equip(turn)
         turn.writer.finish(*await _steps(turn))
     except (asyncio.CancelledError, KeyboardInterrupt):  # Ctrl-C can land in an async tool
         turn.writer.finish("stopped")

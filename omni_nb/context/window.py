@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
+from omni_nb.context.quotes import clip, handle
 from omni_nb.core import events as e
 from omni_nb.core.messages import Message, Request
 from omni_nb.core.tokens import estimate
@@ -26,6 +27,21 @@ class Entry:
     seq: int
     turn: str
     message: Message
+    number: int = 0  # recalled text has none
+    clipped_to: int = 0  # characters, if the model gets only the message's two ends
+    whole: Message | None = None  # when it is clipped
+
+    @classmethod
+    def of(cls, event: e.Event) -> Entry:
+        if isinstance(event, e.Recalled):
+            return cls(event.seq, event.turn, Message("user", event.text))
+        assert isinstance(event, e.TurnStarted | e.MessageSent | e.ModelFinished | e.ToolFinished)
+        return cls(event.seq, event.turn, event.message, event.number)
+
+    def clipped(self, characters: int) -> Entry:
+        whole = self.whole or self.message
+        shown = clip(whole, characters, handle(self.number))
+        return replace(self, message=shown, clipped_to=characters, whole=whole)
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,11 @@ class Calibration:
 
     estimated: int = 0
     counted: int = 0
+
+    @property
+    def ratio(self) -> float:
+        """The provider's tokens for each of ours, once a request has been long enough to tell."""
+        return self.counted / self.estimated if self.estimated > 300 else 1
 
     def correct(self, estimated: int) -> int:
         if not self.counted:
@@ -56,6 +77,13 @@ class Window:
     queue: list[Entry] = field(default_factory=list)
     calibration: Calibration = Calibration()
     call_ids: set[str] = field(default_factory=set)
+    # The next epoch's text. The current epoch's is fixed.
+    working_context: str = ""
+    summary: str = ""
+    said: int = 0
+    has_overflowed: bool = False  # whether anything is in memory that is not here
+    limit: tuple[str, int] = ("", 0)  # a model, and the size that its provider really takes
+    _last_seq: int = 0
     _queue_tokens: int = 0
     _estimate_sent: int = 0
     # The last reply's calls, in order. Their results join the queue together, in that order.
@@ -65,22 +93,47 @@ class Window:
         queue, ids = list(self.queue), set(self.call_ids)
         return replace(self, queue=queue, call_ids=ids, _results=dict(self._results))
 
+    def place(self, event: e.Said) -> None:
+        """Number a message that is about to be journalled."""
+        if isinstance(event, e.ToolFinished):  # in the order of the calls, whichever ends first
+            later = len(self._results) - 1 - list(self._results).index(event.span)
+            event.number = self.said - later
+        elif not isinstance(event, e.ModelFinished) or _joins(event):
+            event.number = self.said + 1
+        event.follows = self._last_seq
+
     def apply(self, event: e.Event) -> None:
+        if isinstance(event, e.Said) and event.number:
+            self.said, self._last_seq = max(self.said, event.number), event.seq
         match event:
             case e.ModelStarted():
                 self._estimate_sent = event.estimate
             case e.ModelFinished():
                 self._add_reply(event)
             case e.ToolFinished():
-                self._results[event.span] = Entry(event.seq, event.turn, event.message)
+                self._results[event.span] = Entry.of(event)
                 if all(self._results.values()):
                     for entry in filter(None, self._results.values()):
                         self._add(entry)
                     self._results = {}
             case e.TurnStarted() | e.MessageSent():
-                self._add(Entry(event.seq, event.turn, event.message))
+                self._add(Entry.of(event))
+            case e.Recalled() if event.text:
+                question = self.queue.pop()
+                self._add(Entry.of(event))
+                self.queue.append(question)
             case e.EpochStarted():
                 self.epoch = event
+            case e.ContextEdited():
+                self.working_context = event.text
+            case e.LimitLearned():
+                self.limit = event.model, event.tokens
+            case e.Clipped():
+                self._keep(
+                    {x.seq: x.clipped_to for x in self.queue} | {event.target: event.characters}
+                )
+            case e.Distilled():
+                self._distil(event)
             case e.TurnFinished(status="failed"):
                 self._withdraw_unanswered(event.turn)
 
@@ -91,12 +144,31 @@ class Window:
 
     def _add_reply(self, event: e.ModelFinished) -> None:
         self.calibration = self.calibration.after(self._estimate_sent, event.usage.input_tokens)
-        message = event.message
-        # What a user read before pressing Stop was said; the start of a broken reply was not.
-        if (message.text or message.calls) and event.error in ("", e.STOPPED):
-            self._add(Entry(event.seq, event.turn, message))
-            spans = (e.call_span(event.span, index) for index in range(len(message.calls)))
-            self._results = dict.fromkeys(spans)
+        if event.number:
+            self._add(Entry.of(event))
+            count = len(event.message.calls)
+            self._results = dict.fromkeys(e.call_span(event.span, index) for index in range(count))
+            self.said += count
+
+    def _keep(self, kept: dict[int, int]) -> None:
+        entries, self.queue = self.queue, []
+        self.call_ids, self._queue_tokens, self.has_overflowed = set(), 0, True
+        for entry in entries:
+            if (characters := kept.get(entry.seq)) is not None:
+                self._add(entry if characters == entry.clipped_to else entry.clipped(characters))
+
+    def _distil(self, event: e.Distilled) -> None:
+        self._keep(dict(event.kept))
+        self.working_context, self.summary = event.working_context, event.archival_memory_summary
+        self.said, self.limit = event.said, event.limit
+        self.calibration = Calibration(*event.calibration)
+        self._last_seq = max(
+            [*event.evicted, *(entry.seq for entry in self.queue if entry.number)], default=0
+        )
+        self.epoch = e.EpochStarted()  # so that the next is journalled, and need not be sought
+
+    def budget(self, model: str, configured: int) -> int:
+        return min(configured, self.limit[1]) if self.limit[0] == model else configured
 
     def _withdraw_unanswered(self, turn: str) -> None:
         """A prompt that could not be sent must not spoil later turns, or double on a retry."""
@@ -129,6 +201,11 @@ class Window:
     def message_sizes(self) -> list[int]:
         estimates = dict(enumerate(entry.message.tokens for entry in self.queue))
         return list(apportion(estimates, self.sizes()["message_queue"]).values())
+
+
+def _joins(reply: e.ModelFinished) -> bool:
+    """What a user read before pressing Stop was said; the start of a broken reply was not."""
+    return bool(reply.message.text or reply.message.calls) and reply.error in ("", e.STOPPED)
 
 
 _text_tokens = lru_cache(maxsize=64)(estimate)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from omni_nb.core.calls import Capability
 from omni_nb.core.messages import Example, Json
@@ -33,6 +33,8 @@ class Asset(ABC):
     capabilities: frozenset[Capability] = frozenset()
     examples: tuple[Example, ...] = ()
     lives_in_kernel: bool = False  # its effects are gone after a restart
+    # In a replay a safe call runs again, unless the replay is frozen. These two overrule that.
+    on_replay: Literal["reuse", "always run"] | None = None
 
     def as_code(self, arguments: Json) -> str | None:
         """Python that does what this call did with no agent, if there is any."""

@@ -32,6 +32,15 @@ class Event:
     parent: str = ""  # the span around this one
 
 
+@dataclass(kw_only=True)
+class Said(Event):
+    """An event that may put a message in the window, and so in memory."""
+
+    # Its place on the branch, from 1; 0 if it never joined. Unlike seq, a replay gives the same.
+    number: int = 0
+    follows: int = 0  # the seq of the message before it
+
+
 @dataclass(frozen=True)
 class Origin:
     """Where a turn was asked for."""
@@ -45,7 +54,7 @@ class Origin:
 
 
 @dataclass(kw_only=True)
-class TurnStarted(Event):
+class TurnStarted(Said):
     message: Message
     prompt: str = ""  # the user's own words, when the message holds more than those
     model: str = ""
@@ -73,7 +82,7 @@ class BranchReset(Event):
 
 
 @dataclass(kw_only=True)
-class MessageSent(Event):
+class MessageSent(Said):
     """The user spoke while the turn was running."""
 
     message: Message
@@ -112,7 +121,7 @@ class ModelRetried(Event):
 
 
 @dataclass(kw_only=True)
-class ModelFinished(Event):
+class ModelFinished(Said):
     """A reply. With an `error`, `message` is whatever had arrived."""
 
     message: Message
@@ -152,7 +161,7 @@ class ToolStarted(Event):
 
 
 @dataclass(kw_only=True)
-class ToolFinished(Event):
+class ToolFinished(Said):
     """The one result that every call gets, whether or not it started."""
 
     name: str
@@ -169,6 +178,99 @@ class ToolFinished(Event):
         text = f"{self.result.text}\n\n[{self.remark}]" if self.remark else self.result.text
         failed = self.outcome != "ok"
         return Message("tool", text, self.result.images, call_id=self.call_id, is_error=failed)
+
+
+@dataclass(kw_only=True)
+class Clipped(Event):
+    """From here on, the model gets only the two ends of a long message."""
+
+    target: int  # the message's seq
+    characters: int
+
+
+@dataclass(kw_only=True)
+class LimitLearned(Event):
+    """A provider refused a request as too long."""
+
+    model: str
+    tokens: int
+
+
+@dataclass(kw_only=True)
+class Distilled(Event):
+    """Messages left the window. This holds all that a window needs to be rebuilt from here."""
+
+    evicted: tuple[int, ...]  # by seq
+    kept: tuple[tuple[int, int], ...]  # each seq, with the characters that it is clipped to or 0
+    working_context: str
+    archival_memory_summary: str
+    by: str  # a model's name, or "extractive"
+    why: str = ""  # why the model's own summary was not used
+    usage: Usage = Usage()  # noqa: RUF009 - frozen; the journal leaves out plain defaults
+    seconds: float = 0
+    replayed: bool = False
+    key: str = ""
+    said: int = 0  # how many messages the branch has had
+    calibration: tuple[int, int] = (0, 0)
+    limit: tuple[str, int] = ("", 0)
+
+
+@dataclass(kw_only=True)
+class Recalled(Event):
+    """Earlier messages that match a question. They go into the window just before it."""
+
+    text: str
+    seconds: float = 0
+    replayed: bool = False
+    key: str = ""
+
+
+@dataclass(kw_only=True)
+class Embedded(Event):
+    """A batch of messages was embedded in the background."""
+
+    model: str
+    count: int
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class ContextEdited(Event):
+    """The working context was rewritten. With no turn, it waits for the next one."""
+
+    text: str
+    by: Literal["user", "model"]
+    line: str = ""
+
+
+@dataclass(kw_only=True)
+class Remembered(Said):
+    """A note that belongs to the session, not to a turn. Notes are numbered from -1 down."""
+
+    text: str
+    speaker: str = ""
+    at: float | None = None
+    id: str | int | None = None
+    source: str = ""  # in a shared archive, the session that it came from
+    key: str = ""
+
+
+@dataclass(kw_only=True)
+class Pinned(Event):
+    number: int
+    digest: str  # of the text, since another branch has another message at that number
+    on: bool = True
+
+
+@dataclass(kw_only=True)
+class Forgotten(Event):
+    targets: tuple[int, ...]
+
+
+@dataclass(kw_only=True)
+class Archived(Event):
+    archive: str
+    through: int  # the seq of the last distillation whose messages it has
 
 
 @dataclass(kw_only=True)

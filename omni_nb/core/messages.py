@@ -10,6 +10,8 @@ from omni_nb.core.tokens import IMAGE_TOKENS, MESSAGE_TOKENS, estimate, to_json
 
 Json = dict[str, Any]
 
+RECALLED = "From memory, in case it helps (oldest first):"  # opens a message that we add
+
 
 @dataclass(frozen=True)
 class Image:

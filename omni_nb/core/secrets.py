@@ -29,6 +29,25 @@ def redact(text: str) -> str:
     return text
 
 
+class Redactor:
+    """Redacts a stream, holding back what could be the start of a key that is split."""
+
+    held = ""
+
+    def feed(self, piece: str) -> str:
+        if not _known:
+            return piece
+        text = redact(self.held + piece)
+        end = len(text)
+        for key in _known:
+            at = text.find(key[0], max(len(text) - len(key), 0))
+            while at >= 0 and not key.startswith(text[at:]):
+                at = text.find(key[0], at + 1)
+            end = min(end, at) if at >= 0 else end
+        self.held = text[end:]
+        return text[:end]
+
+
 def child_environment() -> dict[str, str]:
     """This process's environment without its keys."""
     return {

@@ -57,12 +57,15 @@ class Branch:
         return [self.turns.popitem()[0] for _ in range(len(self.turns) - position)][::-1]
 
     def copy_to(self, journal: Journal, session: str) -> Branch:
-        """Write these turns into another session, as its own conversation."""
+        """Write these turns into another session, as its own conversation.
+
+        Events refer to each other by seq, so they keep theirs, and the journal must be empty.
+        """
         for turn in self.turns:
             for event in self.journal.of_turn(turn):
                 if isinstance(event, TurnStarted):
                     event.line = ""
-                journal.append(replace(event, session=session, seq=0))
+                journal.append(replace(event, session=session))
         return Branch(journal, dict(self.turns))
 
     def first_from(self, origin: Origin) -> int | None:

@@ -15,7 +15,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return {
         name: held
         for name, field in value.__dataclass_fields__.items()
-        if (held := getattr(value, name)) != field.default and name != "journalled"
+        if (held := getattr(value, name)) != field.default and name not in ("journalled", "seq")
     }
 
 

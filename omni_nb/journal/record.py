@@ -87,6 +87,7 @@ class TurnRecord:
     events: list[e.Event] = field(default_factory=list)  # those of runs inside its tools too
     steps: list[Step] = field(default_factory=list)
     calls: dict[str, CallRecord] = field(default_factory=dict)
+    upkeep: list[e.Distilled | e.Recalled] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)  # what was paid for
     tokens: int = 0  # replayed ones too, so that a budget ends a replay where it ended the run
@@ -112,12 +113,17 @@ class TurnRecord:
         replies = (step.finished for step in reversed(self.steps))
         return next((reply.message.text for reply in replies if reply), "")
 
+    @property
+    def is_new(self) -> bool:
+        """Nothing has been sent or recalled for it yet."""
+        return not self.steps and not any(isinstance(x, e.Recalled) for x in self.upkeep)
+
     def unanswered(self) -> list[CallRecord]:
         return [call for step in self.steps[-1:] for call in step.calls if not call.finished]
 
     def apply(self, event: e.Event) -> None:
         self.events.append(event)
-        if isinstance(event, e.ModelFinished):
+        if isinstance(event, e.ModelFinished | e.Distilled):
             self.tokens += event.usage.total_tokens
             if not event.replayed:
                 self.usage += event.usage
@@ -131,6 +137,8 @@ class TurnRecord:
             case e.ModelStarted():
                 self.steps.append(Step(len(self.steps) + 1, event, self.heard))
                 self.heard = []
+            case e.Distilled() | e.Recalled():
+                self.upkeep.append(event)
             case e.MessageSent():
                 self.heard.append(event.message)
             case e.ModelFinished():

@@ -9,11 +9,11 @@ from typing import Literal
 
 from omni_nb.core.calls import Repeat
 from omni_nb.core.errors import OmniError
-from omni_nb.core.events import ModelFinished, Origin, ToolFinished, ToolStarted
+from omni_nb.core.events import Origin, ToolFinished, ToolStarted
 from omni_nb.core.host import Cell
 from omni_nb.journal.branch import same_place
 from omni_nb.journal.record import CallRecord
-from omni_nb.journal.store import Journal
+from omni_nb.journal.store import E, Journal
 
 Mode = Literal["auto", "frozen", "off"]
 COMPLETE = ("ok", "error", "denied")
@@ -57,23 +57,23 @@ class Replay:
     cell: Cell | None
     origin: Origin
 
-    def reply_key(self, request_digest: str) -> str:
+    def key(self, request_digest: str) -> str:
         if self.cell is None:
             return f"{request_digest}#1"
         self.cell.requests[request_digest] += 1
         return f"{request_digest}#{self.cell.requests[request_digest]}"
 
-    def reply(self, key: str) -> ModelFinished | None:
+    def recorded(self, kind: type[E], key: str) -> E | None:
         cell = self.cell
         wanted = self.mode == "auto" and cell and cell.attended and not cell.twice_in_a_row
         if not (wanted or self.mode == "frozen"):
             return None
-        found = self.journal.with_key(ModelFinished, key)
+        found = self.journal.with_key(kind, key)
         if not found and self.mode == "frozen":
             raise frozen_miss("this request")
         return found[0] if found else None
 
-    def frozen_result(self, call: CallRecord) -> ToolFinished | None:
+    def result(self, call: CallRecord) -> ToolFinished | None:
         found = self.journal.with_key(ToolFinished, result_key(call))
         return found[0] if found else None
 

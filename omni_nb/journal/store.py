@@ -7,13 +7,13 @@ import re
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from omni_nb.core.errors import OmniError
-from omni_nb.core.events import Event, ToolFinished, ToolStarted, TurnStarted
+from omni_nb.core.events import Event, Forgotten, Said, ToolFinished, ToolStarted, TurnStarted
 from omni_nb.journal import codec
 
 FORMAT_VERSION = 1
@@ -25,10 +25,11 @@ E = TypeVar("E", bound=Event)
 _SCHEMA = (
     """CREATE TABLE events (
         seq INTEGER PRIMARY KEY, session TEXT NOT NULL, trace TEXT NOT NULL,
-        kind TEXT NOT NULL, key TEXT, data TEXT NOT NULL)""",
+        kind TEXT NOT NULL, key TEXT, number INTEGER, data TEXT NOT NULL)""",
     "CREATE INDEX events_by_trace ON events (trace)",
     "CREATE INDEX events_by_kind ON events (kind, session)",
     "CREATE INDEX events_by_key ON events (key) WHERE key IS NOT NULL",
+    "CREATE INDEX events_by_number ON events (session, number) WHERE number IS NOT NULL",
     # An index of TurnStarted events, so that a long branch is found without parsing them.
     """CREATE TABLE turns (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, previous INTEGER, session TEXT NOT NULL,
@@ -113,7 +114,9 @@ class Journal:
         """Store an event, and return it as stored: numbered, and with no key in it."""
         text, changed = codec.encode(event)
         kind = type(event).__name__
-        row = (event.session, event.trace, kind, getattr(event, "key", "") or None, text)
+        key = getattr(event, "key", "") or None
+        number = event.number if isinstance(event, Said) and event.turn == event.trace else 0
+        row = (event.seq or None, event.session, event.trace, kind, key, number or None, text)
         with self._guard():
             if isinstance(event, TurnStarted) and not event.parent:
                 with self._transaction():
@@ -128,8 +131,8 @@ class Journal:
                 event.seq = self._insert(row)
         return cast(E, codec.decode(event.seq, kind, text)) if changed else event
 
-    def _insert(self, row: tuple[str | None, ...]) -> int:
-        return self._db.execute("INSERT INTO events VALUES (NULL,?,?,?,?,?)", row).lastrowid or 0
+    def _insert(self, row: tuple[object, ...]) -> int:
+        return self._db.execute("INSERT INTO events VALUES (?,?,?,?,?,?,?)", row).lastrowid or 0
 
     def _index(self, turn: TurnStarted) -> None:
         origin = turn.origin
@@ -139,6 +142,27 @@ class Journal:
             "INSERT INTO turns VALUES (?,?,(SELECT seq FROM turns WHERE id = ?),?,?,?,?,?,?,?)",
             (*place, *(mark or None for mark in marks)),
         )
+
+    def rewrite(self, changed: list[Event], order: Forgotten) -> None:
+        """Replace events, on a user's order to forget. The old bytes do not stay in the file."""
+        with self._guard():
+            with self._transaction():
+                for event in changed:
+                    key, data = getattr(event, "key", "") or None, codec.encode(event)[0]
+                    self._db.execute(
+                        "UPDATE events SET key = ?, data = ? WHERE seq = ?", (key, data, event.seq)
+                    )
+                self.append(order)
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def revision(self, session: str) -> int:
+        """How many times the session's past has been changed."""
+        sql = "SELECT count(*) FROM events WHERE kind = 'Forgotten' AND session = ?"
+        return int(self.rows(sql, session)[0][0])
+
+    def at(self, seqs: Iterable[int]) -> list[Event]:
+        condition = "seq IN (SELECT value FROM json_each(?)) ORDER BY seq"
+        return self.select(condition, str(list(seqs)))
 
     def rows(self, sql: str, *values: object) -> list[Any]:
         with self._guard():
@@ -170,6 +194,12 @@ class Journal:
         """Newest first."""
         condition = "key = ? AND +kind = ? ORDER BY seq DESC LIMIT ?"
         return cast(list[E], self.select(condition, key, kind.__name__, limit))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Read and then append, with no other writer in between."""
+        with self._guard(), self._transaction():
+            yield
 
     def claim(self, turn: str) -> Callable[[], None] | None:
         """Become the only writer of a turn. Returns the release, or None if another has it.

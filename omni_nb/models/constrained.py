@@ -11,7 +11,16 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from omni_nb.core.messages import Example, Json, Message, Reply, Request, ToolCall, ToolSpec
+from omni_nb.core.messages import (
+    RECALLED,
+    Example,
+    Json,
+    Message,
+    Reply,
+    Request,
+    ToolCall,
+    ToolSpec,
+)
 from omni_nb.core.model import Deltas, Model
 from omni_nb.models.local.keywords import fitting_tool, follows_up, offered
 from omni_nb.models.openai_api import replayable_arguments
@@ -102,6 +111,8 @@ async def send(model: Model, request: Request, body: bytes, deltas: Deltas) -> R
 def _turns(messages: Iterable[Message]) -> list[_Turn]:
     turns: list[_Turn] = []
     for message in messages:
+        if message.text.startswith(RECALLED):
+            continue
         if message.role == "user":
             turns.append(_Turn(message.text))
         elif turns and message.role == "tool":

@@ -11,8 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from omni_nb.context.archive import Archive
 from omni_nb.context.loading import load_window
+from omni_nb.context.recall import Recall
 from omni_nb.context.sent import SentLog
+from omni_nb.context.shelf import Shelf
+from omni_nb.context.timeline import Timeline
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.calls import Decision
@@ -21,6 +25,7 @@ from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
+from omni_nb.runs.reporter import Reporter
 from omni_nb.turn.state import Turn
 from omni_nb.turn.writer import CRASHED, Listener, TurnWriter
 
@@ -37,6 +42,8 @@ class Conversation:
     hooks: tuple[Listener, ...]
     branch: Branch
     watchers: list[Listener]  # live widgets
+    shelf: Shelf
+    archive: Archive | None
     line: str = ""
     window: Window = field(init=False)
     latest: TurnRecord | None = field(init=False)  # the head of the branch
@@ -44,12 +51,37 @@ class Conversation:
     mailbox: deque[str] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
+        self.reporter, self.timeline = Reporter(self), Timeline(self.branch, self.session)
+        self.memory = Recall(self.shelf, self.branch, self.archive, self.reporter.notify)
         self._load()
 
+    def heed_forgetting(self) -> None:
+        """Drop what any agent on this session has forgotten since the window was read."""
+        if self._revision != self.journal.revision(self.session):
+            latest = self.latest
+            self._load()
+            if latest and self.latest:  # a Run may hold the record, and be about to resume
+                vars(latest).update(vars(self.latest))
+                self.latest = latest
+
+    def pending_edit(self) -> e.ContextEdited | None:
+        """The user's edit of the working context, if no turn has taken it up yet."""
+        newest = "kind = ? AND session = ? ORDER BY seq DESC LIMIT 1"
+        for edit in self.journal.select(newest, "ContextEdited", self.session):
+            if isinstance(edit, e.ContextEdited) and not edit.turn and edit.line == self.line:
+                resets = self.journal.select(newest, "BranchReset", self.session)
+                return None if resets and resets[0].seq > edit.seq else edit
+        return None
+
+    def edit_in(self, turn: str) -> e.ContextEdited | None:
+        edits = self.journal.select("trace = ? AND +kind = 'ContextEdited' ORDER BY seq", turn)
+        return next((x for x in edits if isinstance(x, e.ContextEdited) and x.by == "user"), None)
+
     def _load(self) -> None:
+        self._revision: int = self.journal.revision(self.session)
         # The last turn is read once for both, because another process may be adding to it.
         self.latest = self.record_of(self.branch.head) if self.branch.head else None
-        self.window = load_window(self.branch, -1)
+        self.window = load_window(self.branch, without_last=True)
         for event in self.latest.events if self.latest else ():
             if event.turn == self.branch.head:
                 self.window.apply(event)
@@ -68,12 +100,12 @@ class Conversation:
 
     def writer(self, record: TurnRecord) -> TurnWriter:
         journal = self.journal
-        listeners: list[Listener] = [self._tell_watchers]
+        listeners: list[Listener] = [self.tell_watchers]
         return TurnWriter(
             journal, self.session, self.agent, record, self.window, listeners, self.hooks
         )
 
-    def _tell_watchers(self, event: e.Event) -> None:
+    def tell_watchers(self, event: e.Event) -> None:
         for watcher in self.watchers:
             watcher(event)
 
@@ -111,18 +143,16 @@ class Conversation:
         if self.latest and self.latest.is_open and not self.running:
             self.writer(self.latest).catch_up()
 
-    def make_way(self, origin: e.Origin) -> tuple[int, tuple[str, ...]]:
-        """Close an open turn, and set aside what this cell did before and all that followed.
-
-        Returns how many turns that was, and the unsafe calls among them.
-        """
+    def make_way(self, origin: e.Origin) -> list[str]:
+        """Close an open turn, and set aside what this cell did before and all that followed."""
+        self.heed_forgetting()
         self._close_latest()
         position = self.branch.first_from(origin)
         if position is None:
-            return 0, ()
+            return []
         turns = self.branch.cut(position)
         self._load()
-        return len(turns), tuple(call for turn in turns for call in self._unsafe_calls(turn))
+        return turns
 
     def _close_latest(self) -> None:
         with self.holding_latest() as writer:
@@ -134,7 +164,7 @@ class Conversation:
             self.branch.cut(len(self.branch.turns) - 1)
             self._load()
 
-    def _unsafe_calls(self, turn: str) -> list[str]:
+    def unsafe_calls(self, turn: str) -> list[str]:
         started = self.journal.select("trace = ? AND +kind = 'ToolStarted' ORDER BY seq", turn)
         return [
             f"{call.name}({to_json(call.arguments)[1:-1][:120]})"
@@ -154,7 +184,7 @@ class Conversation:
         self.branch.cut(0)
         self.mailbox.clear()
         self._load()
-        self._tell_watchers(event)
+        self.tell_watchers(event)
 
     def decide(self, call_id: str, choose: Callable[[e.ApprovalRequested], Decision]) -> None:
         """Record a decision from code. One that is settled already is left as it is."""

@@ -49,14 +49,17 @@ class Opening(Protocol):
 def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
     conversation, record = occasion.conversation, occasion.run._record
     conversation.check_idle()
-    set_aside, not_undone = conversation.make_way(occasion.origin)
+    edit = conversation.pending_edit()
+    set_aside = conversation.make_way(occasion.origin)
+    # A user's edit belongs to the turn that it was made for, also when that is taken again.
+    edit = edit or next(filter(None, map(conversation.edit_in, set_aside[:1])), None)
     started = replace(
         started,
         previous=conversation.branch.head,
         line=conversation.line,
         origin=occasion.origin,
-        set_aside=set_aside,
-        not_undone=not_undone,
+        set_aside=len(set_aside),
+        not_undone=tuple(call for turn in set_aside for call in conversation.unsafe_calls(turn)),
     )
     occasion.run._sent_log = SentLog(record, conversation.window.copy())
     release = conversation.journal.claim(record.id)
@@ -65,6 +68,8 @@ def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
         with _running(occasion, conversation.writer(record), occasion.origin) as turn:
             turn.writer.emit(started)
             conversation.extend(record)
+            if edit:
+                turn.writer.emit(e.ContextEdited(text=edit.text, by="user"))
             yield turn
     finally:
         release()
@@ -74,6 +79,7 @@ def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
 def resumed_turn(occasion: Occasion) -> Iterator[Turn | None]:
     conversation, record = occasion.conversation, occasion.run._record
     conversation.check_idle()
+    conversation.heed_forgetting()
     with conversation.holding_latest() as writer:
         if writer is None and record.is_open:
             raise OmniError("Another process is running this turn. Resume when it has finished.")
@@ -97,7 +103,7 @@ def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterat
     seconds = settings.rules.approval_seconds
     gate = Gate(settings.approver, occasion.screen, occasion.caller, seconds)
     conversation.running = Turn(
-        settings, writer, replay, gate, occasion.caller, conversation.mailbox
+        settings, writer, replay, gate, occasion.caller, conversation.mailbox, conversation.memory
     )
     try:
         yield conversation.running
@@ -114,6 +120,7 @@ def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Ite
     settings = replace(
         own,
         rules=Rules([*inherited, *(rule for rule in own.rules.given if rule not in inherited)]),
+        memory_tools=False,  # they would work on the outer turn's journal
         approver=outer.settings.approver if own.approver == "ask" else own.approver,
     )
     window = load_window(occasion.conversation.finished_turns())
@@ -135,4 +142,6 @@ def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Ite
     assert task
     scope.children.add(task)
     writer.emit(started)
-    yield Turn(settings, writer, replay, gate, occasion.caller, deque())
+    yield Turn(
+        settings, writer, replay, gate, occasion.caller, deque(), occasion.conversation.memory
+    )

@@ -5,8 +5,13 @@ from __future__ import annotations
 import inspect
 from typing import get_args
 
+from omni_nb.context.archive import Archive, EmbeddedArchive
+from omni_nb.context.summaries import EXTRACTIVE
 from omni_nb.core.errors import OmniError
+from omni_nb.core.model import Model
 from omni_nb.journal.replay import Mode
+from omni_nb.models.connect import connect
+from omni_nb.search.embedders import Embedder
 from omni_nb.turn.state import Settings
 
 
@@ -27,6 +32,18 @@ def checked_prompt(prompt: str) -> str:
     return prompt
 
 
+def chosen_distiller(distiller: str | Model | None, own: Model) -> Model | None:
+    if distiller == EXTRACTIVE:
+        return None
+    return connect(distiller) if isinstance(distiller, str) else distiller or own
+
+
+def chosen_archive(archive: str | Archive | None, embedder: Embedder | None) -> Archive | None:
+    if not isinstance(archive, str | Archive | None):
+        raise OmniError("archive= takes a name, or omni.MemOS(url, user_id=...).")
+    return EmbeddedArchive(archive, embedder) if isinstance(archive, str) else archive
+
+
 def check_settings(settings: Settings) -> None:
     if not (isinstance(settings.instructions, str) and isinstance(settings.name, str)):
         raise OmniError("name= and instructions= take text.")
@@ -34,6 +51,8 @@ def check_settings(settings: Settings) -> None:
         raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
     if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in settings.hooks):
         raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
+    if not isinstance(settings.distiller, Model | None):
+        raise OmniError('distiller= takes a model, the name of one, or "extractive".')
     budget = 1 if settings.context_tokens is None else settings.context_tokens
     for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
         if not isinstance(value, int) or value < 1:

@@ -117,6 +117,16 @@ class Trace(Drawn):
                 self._spans[event.span].note = "retried"
             case e.ModelFinished():
                 self._close_model(event)
+            case e.Distilled():
+                span = self._over(event, "distillation", f"distil {event.by}", event.seconds)
+                span.note = "replayed" if event.replayed else event.why
+                self._count(span, Usage() if event.replayed else event.usage)
+            case e.Recalled():
+                span = self._over(event, "embedding", "recall", event.seconds)
+                span.note = "replayed" if event.replayed else ""
+            case e.Embedded():
+                span = self._over(event, "embedding", f"embeddings {event.model}", event.seconds)
+                span.note = f"{event.count:,} in the background"
             case e.ApprovalRequested():
                 self._open(event, "approval", f"approve {event.name}", _approval_span(event))
             case e.Decided():
@@ -129,16 +139,27 @@ class Trace(Drawn):
                 span.end, span.note = event.time, "recorded result" if event.reused else ""
                 span.error = "" if event.outcome == "ok" else event.result.text
 
+    def _over(self, event: e.Event, kind: Kind, name: str, seconds: float) -> Span:
+        """A span for work that is journalled when it ends."""
+        span = self._open(event, kind, name)
+        span.start, span.end = (
+            max(event.time - seconds, self._spans[event.parent].start),
+            event.time,
+        )
+        return span
+
     def _close_model(self, event: e.ModelFinished) -> None:
-        span: Span | None = self._spans[event.span]
-        assert span
+        span = self._spans[event.span]
         span.end, span.error = event.time, event.error
         if event.replayed:
             span.note = "replayed"
-            return
+        else:
+            self._count(span, event.usage)
+
+    def _count(self, span: Span | None, usage: Usage) -> None:
         while span:
             if span.kind != "tool":
-                span.usage += event.usage
+                span.usage += usage
             span = self._spans.get(span.parent)
 
     def _close_approval(self, event: e.Event, note: str) -> None:

@@ -66,7 +66,7 @@ async def execute(turn: Turn) -> bool:
 async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
     """Answer a call at once if there is nothing to run or to ask about."""
     raise_if_cancelled()
-    if _answer_frozen(turn, call):
+    if _answer_from_record(turn, call):
         return None
     try:
         if call.reply.stop == "length":
@@ -82,13 +82,19 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
         turn.writer.decide(call, Decision(False, refusal), "policy")
         _answer_denied(turn, call, refusal)
         return None
-    if turn.replay.mode == "frozen" and (verdict.action == "run" or call.decided):
+    frozen = turn.replay.mode == "frozen" and asset.on_replay != "always run"
+    if frozen and (verdict.action == "run" or call.decided):
         raise frozen_miss(f"this call to {call.call.name}")
     return _Ready(call, asset, verdict)
 
 
-def _answer_frozen(turn: Turn, call: CallRecord) -> bool:
-    found = turn.replay.frozen_result(call) if turn.replay.mode == "frozen" else None
+def _answer_from_record(turn: Turn, call: CallRecord) -> bool:
+    if not call.reply.replayed and turn.replay.mode != "frozen":
+        return False
+    registry, name = turn.settings.registry, call.call.name
+    rule = registry.find(name).on_replay if name in registry else None
+    wanted = rule == "reuse" or (turn.replay.mode == "frozen" and rule != "always run")
+    found = turn.replay.result(call) if wanted else None
     if found is None or (found.waited and not call.decided):
         return False
     turn.writer.answer(call, found.outcome, found.result, remark=found.remark, reused=True)

@@ -14,8 +14,10 @@ from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall
 from omni_nb.core.model import Deltas
 from omni_nb.journal.replay import digest
+from omni_nb.turn.fit import fit
 from omni_nb.turn.state import Turn
 
+OVERFLOW_TRIES = 6
 LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
 
 
@@ -23,7 +25,28 @@ class OutOfTokens(Exception):
     """The run's token budget does not cover another request."""
 
 
-async def ponder(turn: Turn, *, must_answer: bool) -> e.ModelFinished:
+async def ponder(turn: Turn, *, must_answer: bool) -> None:
+    for retries_left in reversed(range(OVERFLOW_TRIES)):
+        await fit(turn)
+        try:
+            return await _request(turn, must_answer)
+        except ContextOverflow as refusal:
+            if not retries_left:
+                raise
+            _learn_limit(turn, refusal)
+    return None
+
+
+def _learn_limit(turn: Turn, refusal: ContextOverflow) -> None:
+    # The reply needs room too. And if we counted fewer tokens than the limit, we counted low.
+    refused, stated = turn.window.tokens(), refusal.limit
+    tokens = int(stated * 0.85 if stated and stated < refused else refused * 0.75)
+    name = turn.settings.model.name
+    turn.writer.emit(e.LimitLearned(model=name, tokens=tokens))
+    turn.writer.notice(f"The request was too long for {name}, so the budget is now {tokens:,}.")
+
+
+async def _request(turn: Turn, must_answer: bool) -> None:
     model, window = turn.settings.model, turn.window
     plain = window.request(must_answer)
     request = model.adapt(plain)
@@ -39,12 +62,12 @@ async def ponder(turn: Turn, *, must_answer: bool) -> e.ModelFinished:
         digest=digest(model.name.encode(), body),
         estimate=estimate,
         tokens=tokens,
-        budget=turn.settings.budget,
+        budget=turn.budget,
         must_answer=must_answer,
         adapted=adapted,
     )
-    key = turn.replay.reply_key(started.digest)
-    recorded = turn.replay.reply(key)
+    key = turn.replay.key(started.digest)
+    recorded = turn.replay.recorded(e.ModelFinished, key)
     span = os.urandom(6).hex() + "0000"  # the zeros leave room to number its calls
     turn.writer.emit(started, span)
 
@@ -60,6 +83,7 @@ async def ponder(turn: Turn, *, must_answer: bool) -> e.ModelFinished:
                 e.ModelFinished(message=exchange.partial, error=said or "Failed."), span
             )
             raise
+    exchange.flush()
     _notice_truncation(turn, estimate, reply.usage.input_tokens)
     finished = e.ModelFinished(
         message=_with_call_ids(turn, reply.message),
@@ -68,17 +92,15 @@ async def ponder(turn: Turn, *, must_answer: bool) -> e.ModelFinished:
         replayed=recorded is not None,
         key=key,
     )
-    return turn.writer.emit(finished, span)
+    turn.writer.emit(finished, span)
 
 
 def _check_size(turn: Turn, tokens: int) -> None:
-    budget, allowance = turn.settings.budget, turn.settings.rules.tokens
-    if tokens > budget:
-        sizes = turn.window.sizes(tokens)
-        parts = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)
+    allowance = turn.settings.rules.tokens
+    if tokens > turn.budget:  # the window fits, but not as it was reworded for this model
         raise ContextOverflow(
-            f"The request needs about {tokens:,} tokens ({parts}), and the budget is {budget:,}. "
-            "Raise context_tokens=, send less, or start afresh with agent.reset()."
+            f"The request needs about {tokens:,} tokens, and the budget is {turn.budget:,}. "
+            "Raise context_tokens=, or give the tools shorter examples."
         )
     if allowance is not None and turn.record.tokens + tokens > allowance:
         raise OutOfTokens(
@@ -113,8 +135,12 @@ class _Exchange:
 
     def __init__(self, turn: Turn, span: str) -> None:
         self._turn, self._span = turn, span
+        self._start_over()
+
+    def _start_over(self) -> None:
         self._text: list[str] = []
         self._thinking: list[str] = []
+        self._text_screen, self._thinking_screen = secrets.Redactor(), secrets.Redactor()
 
     @property
     def partial(self) -> Message:
@@ -122,11 +148,19 @@ class _Exchange:
 
     def _on_text(self, text: str) -> None:
         self._text.append(text)
-        self._turn.writer.emit(e.TextDelta(text=secrets.redact(text)), self._span)
+        if shown := self._text_screen.feed(text):
+            self._turn.writer.emit(e.TextDelta(text=shown), self._span)
 
     def _on_thinking(self, text: str) -> None:
         self._thinking.append(text)
-        self._turn.writer.emit(e.ThinkingDelta(text=secrets.redact(text)), self._span)
+        if shown := self._thinking_screen.feed(text):
+            self._turn.writer.emit(e.ThinkingDelta(text=shown), self._span)
+
+    def flush(self) -> None:
+        if held := self._thinking_screen.held:
+            self._turn.writer.emit(e.ThinkingDelta(text=held), self._span)
+        if held := self._text_screen.held:
+            self._turn.writer.emit(e.TextDelta(text=held), self._span)
 
     def repeat(self, recorded: e.ModelFinished) -> Reply:
         if recorded.message.thinking:
@@ -162,7 +196,7 @@ class _Exchange:
                 wait = backoff if error.wait is None else error.wait
                 if not (error.retry and 0 <= wait <= LONGEST_WAIT):
                     raise
-                self._text, self._thinking = [], []
+                self._start_over()
                 self._turn.writer.emit(e.ModelRetried(error=str(error), wait=wait), self._span)
                 await asyncio.sleep(wait)
         return await model.send(request, body, deltas)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from omni_nb.assets.registry import Registry
+from omni_nb.context.quotes import Hit
+from omni_nb.context.recall import Recall
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
-from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message, ToolSpec
 from omni_nb.core.model import Model
-from omni_nb.core.threads import Caller, to_the_end
+from omni_nb.core.threads import Caller, engine, to_the_end
 from omni_nb.gate.approval import Approver, Gate
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
@@ -39,6 +39,8 @@ class Settings:
     hooks: tuple[Listener, ...]
     max_steps: int
     context_tokens: int | None
+    distiller: Model | None  # None: summaries are extractive
+    memory_tools: bool | None  # None: once there is something to recall
 
     @property
     def budget(self) -> int:
@@ -59,7 +61,13 @@ class Turn:
     gate: Gate
     caller: Caller
     mailbox: deque[str]  # what the user has sent since the last step
+    memory: Recall
     repetition: Repetition = field(default_factory=Repetition)
+    # These are settled by `prepare`.
+    tools: tuple[ToolSpec, ...] = ()
+    pins: list[Hit] = field(default_factory=list)
+    has_notes: bool = False
+    is_equipped: bool = False  # with the memory tools
 
     @property
     def record(self) -> TurnRecord:
@@ -69,18 +77,29 @@ class Turn:
     def window(self) -> Window:
         return self.writer.window
 
+    @property
+    def budget(self) -> int:
+        return self.window.budget(self.settings.model.name, self.settings.budget)
+
+    @property
+    def has_memories(self) -> bool:
+        return self.window.has_overflowed or self.has_notes or self.memory.archive is not None
+
+    def corrected(self, estimate: int) -> int:
+        """A part of the window, in the provider's tokens."""
+        return round(estimate * self.window.calibration.ratio)
+
+    def uncorrected(self, tokens: int) -> int:
+        return int(tokens / self.window.calibration.ratio)
+
+    def report(self, text: str, fraction: float | None) -> None:
+        """Show progress. Any thread may call this."""
+        engine().call_soon_threadsafe(self.writer.emit, e.Progress(text=text, fraction=fraction))
+
     async def prepare(self) -> None:
-        loop = asyncio.get_running_loop()
-        emit: Callable[[e.Event], object] = self.writer.emit
-
-        def report(text: str, fraction: float | None) -> None:
-            loop.call_soon_threadsafe(emit, e.Progress(text=text, fraction=fraction))
-
-        await self.settings.model.prepare(report)
-        instructions, tools = secrets.redact(self.settings.instructions), self.settings.tools
-        epoch = self.window.epoch
-        if (epoch.system_instructions, epoch.tools) != (instructions, tools):
-            self.writer.emit(e.EpochStarted(system_instructions=instructions, tools=tools))
+        await self.settings.model.prepare(self.report)
+        self.tools, self.pins = self.settings.tools, self.memory.pins()
+        self.has_notes = bool(self.memory.shelf.last_note()[0])
 
     def deliver_messages(self) -> None:
         while self.mailbox:

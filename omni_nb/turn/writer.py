@@ -50,6 +50,8 @@ class TurnWriter:
         event.session, event.trace, event.turn = self.session, self.trace, self.record.id
         event.agent = self.agent
         event.span, event.parent = (span, self.span) if span else (self.span, self.parent)
+        if isinstance(event, e.Said):
+            self.window.place(event)
         if event.journalled:
             event = self.journal.append(event)
             self.window.apply(event)

@@ -1,0 +1,128 @@
+"""Long-term stores that several sessions share."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.context.forgetting import erase
+from omni_nb.context.quotes import Hit
+from omni_nb.context.shelf import Shelf
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Json
+from omni_nb.journal.store import Journal, home, session_path
+
+if TYPE_CHECKING:
+    from omni_nb.search.embedders import Embedder
+
+REST_SECONDS = 30  # after a failure, so that an outage does not slow every turn
+
+
+class Archive(ABC):
+    """A session has its own messages in its journal, so it is only given those of others."""
+
+    name: str
+    is_remote = False
+
+    @abstractmethod
+    def _store(self, session: str, hits: list[Hit]) -> None: ...
+
+    @abstractmethod
+    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]: ...
+
+    @abstractmethod
+    def _forget(self, session: str, text: str) -> bool:
+        """False if the store may still have it."""
+
+
+class EmbeddedArchive(Archive):
+    def __init__(self, name: str, embedder: Embedder | None) -> None:
+        self.name = name
+        self._shelf = Shelf(Journal(home() / "archives" / session_path(name).name), name, embedder)
+
+    def _store(self, session: str, hits: list[Hit]) -> None:
+        for hit in hits:
+            # Keyed by content, because Run All archives the same messages again.
+            key = self._shelf.note_key([session, hit.text])
+            at = hit.time.timestamp() if hit.time else None
+            self._shelf.add(
+                e.Remembered(text=hit.text, speaker=hit.speaker, at=at, source=session, key=key)
+            )
+        self._shelf.index.refresh()
+
+    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]:
+        @cache
+        def is_anothers(seq: int) -> bool:
+            sql = "SELECT json_extract(data, '$.source') FROM events WHERE seq = ?"
+            return self._shelf.journal.rows(sql, seq) != [(session,)]
+
+        hits = self._shelf.search(query, k, allowed=is_anothers, visible=None, wait=wait)
+        return [replace(hit, id=f"archive:{hit.id}", _number=0, _seq=0) for hit in hits]
+
+    def _forget(self, session: str, text: str) -> bool:
+        if note := self._shelf.note(self._shelf.note_key([session, text])):
+            erase(self._shelf, note)
+        return True
+
+
+class MemOS(Archive):
+    """A self-hosted MemOS server, for `Agent(archive=...)`. One `user_id` is one store."""
+
+    is_remote = True
+
+    def __init__(
+        self, url: str, *, user_id: str, api_key: str | None = None, timeout: float = 3
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise OmniError(f'{url!r} is not an address. Use one like "http://localhost:8000".')
+        secrets.remember(api_key or "")
+        self.name = f"MemOS at {url.rstrip('/').rpartition('@')[2]} for {user_id}"
+        self._url, self._user, self._timeout = url.rstrip("/"), user_id, timeout
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._resting_until = 0.0
+
+    def _store(self, session: str, hits: list[Hit]) -> None:
+        messages = [
+            {"role": "user" if hit.speaker == "user" else "assistant", "content": hit.text}
+            for hit in hits
+        ]
+        # It has a model read them, which takes far longer than a search.
+        body = {"session_id": session, "messages": messages, "async_mode": "sync"}
+        self._post("add", body, timeout=max(self._timeout, 120))
+
+    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]:
+        if time.monotonic() < self._resting_until and not wait:
+            return []
+        data = self._post("search", {"query": query[:2000], "top_k": k}, self._timeout)
+        found = (memory for cube in data.get("text_mem") or () for memory in cube["memories"])
+        return [
+            Hit(f"archive:{memory.get('id')}", memory["memory"], why="was found by MemOS")
+            for memory in found
+            if (memory.get("metadata") or {}).get("session_id") != session
+        ][:k]
+
+    def _forget(self, session: str, text: str) -> bool:
+        return False  # it rewrites what it is given, so there is no telling which memory is this
+
+    def _post(self, action: str, body: Json, timeout: float) -> Any:
+        import httpx2
+
+        try:
+            response = httpx2.post(
+                f"{self._url}/product/{action}",
+                json={"user_id": self._user, **body},
+                headers=self._headers,
+                timeout=timeout,
+            )
+            reply = response.raise_for_status().json()
+            if reply.get("code", 200) not in (0, 200):
+                raise OmniError(str(reply.get("message")))
+        except Exception:
+            self._resting_until = time.monotonic() + REST_SECONDS
+            raise
+        return reply.get("data") or {}

@@ -1,0 +1,138 @@
+"""One agent's memory: the session's shelf as seen from its branch, and a shared archive."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+from omni_nb.context.archive import Archive
+from omni_nb.context.quotes import Hit, number_of
+from omni_nb.context.shelf import Shelf, hit_of
+from omni_nb.core import events as e
+from omni_nb.journal.branch import Branch
+from omni_nb.journal.replay import digest
+
+Period = tuple[float, float]
+
+
+@dataclass
+class Recall:
+    """Any thread may use it."""
+
+    shelf: Shelf
+    branch: Branch
+    archive: Archive | None
+    notify: Callable[[str], None] = logging.getLogger("omni_nb").warning
+    _turn_of: dict[int, str] = field(default_factory=dict)
+    _archiving: threading.Lock = field(default_factory=threading.Lock)
+    _archive_is_down: bool = False
+
+    def is_visible(self, seq: int) -> bool:
+        """Turns that were set aside are not remembered. Notes belong to no turn."""
+        if (turn := self._turn_of.get(seq)) is None:
+            rows = self.shelf.journal.rows("SELECT trace FROM events WHERE seq = ?", int(seq))
+            turn = self._turn_of[seq] = rows[0][0] if rows else "none"
+        return not turn or turn in self.branch.turns
+
+    def search(
+        self,
+        query: str,
+        k: int,
+        *,
+        wait: bool,
+        without: Collection[int] = (),
+        period: Period | None = None,
+    ) -> list[Hit]:
+        within = None if period is None else set(self._seqs_in(period))
+
+        def allowed(seq: int) -> bool:
+            return seq not in without and (within is None or seq in within)
+
+        own = self.shelf.search(query, k, allowed=allowed, visible=self.is_visible, wait=wait)
+        # Two stores' scores cannot be compared, so their hits take turns.
+        shared = self._search_archive(query, k, wait) if period is None else []
+        return [hit for pair in zip_longest(own, shared) for hit in pair if hit][:k]
+
+    def during(self, period: Period, k: int) -> list[Hit]:
+        seqs = [seq for seq in self._seqs_in(period)[: k * 50] if self.is_visible(seq)]
+        return list(filter(None, map(hit_of, self.shelf.journal.at(seqs[: k * 3]))))[:k]
+
+    def _seqs_in(self, period: Period) -> list[int]:
+        rows = self.shelf.journal.rows(
+            "SELECT seq FROM events WHERE session = ? AND number IS NOT NULL AND json_extract("
+            "data, CASE kind WHEN 'Remembered' THEN '$.at' ELSE '$.time' END) BETWEEN ? AND ? "
+            "ORDER BY seq",
+            self.shelf.session,
+            *period,
+        )
+        return [seq for (seq,) in rows]
+
+    def numbered(self, first: int, last: int) -> list[e.Event]:
+        condition = "session = ? AND number BETWEEN ? AND ? ORDER BY abs(number)"
+        events = self.shelf.journal.select(condition, self.shelf.session, first, last)
+        return [event for event in events if not event.trace or event.trace in self.branch.turns]
+
+    def find(self, id: str | int) -> e.Said | None:
+        """A message by a hit's id: its handle, or the id that a note was given."""
+        if note := self.shelf.note(self.shelf.note_key(id)):
+            return note
+        found = self.numbered(number_of(id), number_of(id))
+        return next((x for x in found if isinstance(x, e.Said) and hit_of(x)), None)
+
+    def pins(self) -> list[Hit]:
+        orders = self.shelf.journal.of_kind(e.Pinned, self.shelf.session)
+        wanted = {(order.number, order.digest): order.on for order in orders}
+        return [
+            hit
+            for (number, mark), on in wanted.items()
+            for hit in map(hit_of, self.numbered(number, number) if on else ())
+            if hit and digest(hit.text.encode()) == mark
+        ]
+
+    def _search_archive(self, query: str, k: int, wait: bool) -> list[Hit]:
+        try:
+            return self.archive._search(self.shelf.session, query, k, wait) if self.archive else []
+        except Exception as error:
+            self._archive_failed(error)
+            return []
+
+    def send_to_archive(self) -> None:
+        """Send whatever has left the window and is not there yet. The journal is the outbox."""
+        if self.archive and self._archiving.acquire(blocking=False):
+            try:
+                while self._send_next(self.archive):
+                    self._archive_is_down = False
+            except Exception as error:
+                self._archive_failed(error)
+            finally:
+                self._archiving.release()
+
+    def _send_next(self, archive: Archive) -> bool:
+        journal, session = self.shelf.journal, self.shelf.session
+        marks = journal.select(
+            "kind = 'Archived' AND session = ? AND json_extract(data, '$.archive') = ? "
+            "ORDER BY seq DESC LIMIT 1",
+            session,
+            archive.name,
+        )
+        sent = marks[0].through if marks and isinstance(marks[0], e.Archived) else 0
+        condition = "kind = 'Distilled' AND session = ? AND seq > ? ORDER BY seq LIMIT 1"
+        for event in journal.select(condition, session, sent):
+            assert isinstance(event, e.Distilled)
+            hits = list(filter(None, map(hit_of, journal.at(event.evicted))))
+            if hits and event.turn in self.branch.turns:
+                archive._store(session, hits)
+            journal.append(e.Archived(session=session, archive=archive.name, through=event.seq))
+            return True
+        return False
+
+    def _archive_failed(self, error: Exception) -> None:
+        if self.archive and not self._archive_is_down:
+            self._archive_is_down = True
+            self.notify(
+                f"The archive ({self.archive.name}) failed with {type(error).__name__}. Nothing is "
+                "lost: this session keeps its messages, and sends them when the archive is back."
+            )

@@ -1,0 +1,174 @@
+"""A session's messages and notes in the journal, with the index that searches them."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, Hit, handle
+from omni_nb.core import events as e
+from omni_nb.core.tokens import to_json
+from omni_nb.journal.replay import digest
+from omni_nb.journal.store import Journal, home
+from omni_nb.search.documents import Document, Match, Report
+
+if TYPE_CHECKING:
+    from omni_nb.search.embedders import Embedder
+    from omni_nb.search.messages import MessageIndex
+
+Predicate = Callable[[int], bool]
+PAGE = 500
+
+
+def hit_of(event: e.Event) -> Hit | None:
+    """A message as memory holds it. None if it has nothing to remember."""
+    id: str | int | None = None
+    time: float | None = event.time
+    match event:
+        case e.Remembered():
+            text, speaker, time, id = event.text, event.speaker, event.at, event.id
+        case e.ToolFinished() if event.name not in READING_TOOLS:
+            text, speaker = event.result.text, "tool"
+        case e.TurnStarted() | e.MessageSent() | e.ModelFinished():
+            calls = tuple(call for call in event.message.calls if call.name not in READING_TOOLS)
+            text, speaker = replace(event.message, calls=calls).as_text(), event.message.role
+        case _:
+            return None
+    if not text or text.startswith(FORGOTTEN):
+        return None
+    when = None if time is None else datetime.fromtimestamp(time)
+    name = handle(event.number) if id is None else id
+    return Hit(name, text, speaker=speaker, time=when, _seq=event.seq, _number=event.number)
+
+
+@dataclass
+class _Source:
+    journal: Journal
+    session: str
+
+    def after(self, id: int, /) -> Iterator[Document]:
+        condition = "seq > ? AND +session = ? AND +number IS NOT NULL ORDER BY seq LIMIT ?"
+        while page := self.journal.select(condition, id, self.session, PAGE):
+            yield from self._documents(page)
+            id = page[-1].seq
+
+    def get(self, ids: Sequence[int], /) -> list[Document]:
+        return self._documents(self.journal.at(map(int, ids)))
+
+    def revision(self) -> int:
+        return self.journal.revision(self.session)
+
+    def _documents(self, events: list[e.Event]) -> list[Document]:
+        return [
+            Document(
+                event.seq,
+                hit.text,
+                hit.speaker,
+                hit.time.timestamp() if hit.time else None,
+                event.follows or None,
+            )
+            for event in events
+            if isinstance(event, e.Said) and (hit := hit_of(event))
+        ]
+
+
+class Shelf:
+    """Any thread may use it. The index, and the libraries behind it, load when first needed."""
+
+    def __init__(self, journal: Journal, session: str, embedder: Embedder | None) -> None:
+        self.journal, self.session, self.embedder = journal, session, embedder
+        self.listeners: weakref.WeakSet[Report] = weakref.WeakSet()
+        self._index: MessageIndex | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_indexed(self) -> bool:
+        return self._index is not None
+
+    @property
+    def index(self) -> MessageIndex:
+        from omni_nb.search.messages import MessageIndex
+
+        with self._lock:
+            if self._index is None:
+                folder = self.journal.path and self.journal.path.with_suffix(".index")
+                source, listeners = _Source(self.journal, self.session), self.listeners
+
+                def report(news: Any) -> None:
+                    for listener in list(listeners):
+                        listener(news)
+
+                cache = home() / "embeddings.sqlite"
+                self._index = MessageIndex(source, folder, self.embedder, cache, report)
+                weakref.finalize(self, _close, self._index)
+            return self._index
+
+    def last_note(self) -> tuple[int, int]:
+        """Its seq and number, or zeros."""
+        sql = "SELECT seq, number FROM events WHERE session = ? AND number < 0 ORDER BY number"
+        return next(iter(self.journal.rows(f"{sql} LIMIT 1", self.session)), (0, 0))
+
+    def note_key(self, identity: object) -> str:
+        return digest(to_json([self.session, identity]).encode(errors="replace"))
+
+    def note(self, key: str) -> e.Remembered | None:
+        return next(iter(self.journal.with_key(e.Remembered, key)), None)
+
+    def add(self, note: e.Remembered) -> e.Remembered:
+        """Store a note, unless one with its key is there."""
+        with self.journal.alone():
+            if existing := self.note(note.key):
+                return existing
+            seq, number = self.last_note()
+            note = replace(note, session=self.session, follows=seq, number=number - 1)
+            return self.journal.append(note)
+
+    def search(
+        self,
+        query: str,
+        k: int,
+        *,
+        allowed: Predicate | None,
+        visible: Predicate | None,
+        wait: bool,
+    ) -> list[Hit]:
+        # A query is a question. One that is a whole document is known by its two ends.
+        query = query if len(query) <= 2000 else f"{query[:1000]} {query[-1000:]}"
+        matches = self.index.search(query, k, allowed=allowed, visible=visible, wait=wait)
+        hits = {event.seq: hit_of(event) for event in self.journal.at(m.id for m in matches)}
+        return [
+            replace(hit, score=match.score, passage=_passage(hit.text, match), why=_why(match))
+            for match in matches
+            if (hit := hits.get(match.id))
+        ]
+
+
+def _passage(text: str, match: Match) -> str:
+    """The best passage, from a little before its most specific match, as quotes are cut short."""
+    passage = text[slice(*match.span)]
+    lower = passage.lower()
+    found = [(lower.count(term), -len(term), lower.find(term)) for term in match.terms]
+    start = min((each for each in found if each[0]), default=(0, 0, 0))[2] - 100
+    return f"…{passage[start:]}" if start > 100 else passage
+
+
+def _why(match: Match) -> str:
+    reasons = [
+        match.terms
+        and f"has the words {', '.join(match.terms[:8])} (keyword rank {match.keyword_rank})",
+        match.vector_rank
+        and f"is close in meaning ({match.similarity:.2f}, rank {match.vector_rank})",
+        match.neighbour and "is next to a message that matches",
+        match.boosts and f"has the {' and '.join(match.boosts)} asked for",
+    ]
+    return "; ".join(str(reason) for reason in reasons if reason) or "is near a match"
+
+
+def _close(index: MessageIndex) -> None:
+    with suppress(Exception):  # it only saves work for next time
+        index.close()

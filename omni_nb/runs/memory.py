@@ -1,0 +1,257 @@
+"""`agent.memory`: the user's way into what the agent remembers, and its inspector."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.context import quotes, summaries
+from omni_nb.context.forgetting import erase
+from omni_nb.context.quotes import Hit
+from omni_nb.context.shelf import hit_of
+from omni_nb.context.timeline import Timeline
+from omni_nb.context.view import Context
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.errors import OmniError
+from omni_nb.core.tokens import estimate
+from omni_nb.journal.replay import digest
+from omni_nb.runs.conversation import Conversation
+from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.views.text import count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+When = datetime | date | str | float | None
+
+REDONE_SUMMARIES = 10  # the newest; older ones, which only the inspector shows, are removed
+MOST_REREAD = 1000  # messages, for one summary
+
+
+@dataclass(frozen=True)
+class _Distillation:
+    number: int
+    step: int
+    event: e.Distilled
+    went_in: list[Hit]
+
+
+class Memory(Drawn):
+    """Every message on the agent's branch, in the window or not, and the session's notes."""
+
+    _template = "memory"
+
+    def __init__(self, conversation: Conversation, context: Context, surface: Surface) -> None:
+        self._conversation, self._context, self._surface = conversation, context, surface
+        self._recall, self._shelf = conversation.memory, conversation.shelf
+
+    def add(
+        self, text: str, *, speaker: str = "", time: When = None, id: str | int | None = None
+    ) -> str | int:
+        """Store a note, and return its id. Adding it again stores it once.
+
+        Other text under an `id` that is in use replaces the note that had it.
+        """
+        if not isinstance(text, str) or not text.strip():
+            raise OmniError("A note is some text. Pass a string that is not empty.")
+        id = int(id) if isinstance(id, numbers.Integral) else id if id is None else str(id)
+        at, speaker = _timestamp(time), str(speaker or "")
+        key = self._shelf.note_key([text, speaker, at] if id is None else id)
+        note = e.Remembered(text=text, speaker=speaker, at=at, id=id, key=key)
+        stored = self._shelf.add(note)
+        if stored.text != secrets.redact(text).encode(errors="replace").decode():
+            erase(self._shelf, stored)
+            stored = self._shelf.add(note)
+        self._shelf.index.refresh()
+        return quotes.handle(stored.number) if id is None else id
+
+    def search(
+        self, query: str, k: int = 10, *, since: When = None, until: When = None
+    ) -> list[Hit]:
+        """The best matches, each with `.id`, `.text`, `.score`, `.speaker`, `.time` and `.why`.
+
+        It waits for any messages that are still being embedded.
+        """
+        from tqdm import tqdm
+
+        if not isinstance(query, str) or not isinstance(k, numbers.Integral):
+            raise OmniError("search takes some words, and k as a whole number.")
+        period = None
+        if since is not None or until is not None:
+            # A bare date means all of that day.
+            day = (
+                86_399.999
+                if type(until) is date or (isinstance(until, str) and len(until) == 10)
+                else 0
+            )
+            period = _timestamp(since) or -1e18, (_timestamp(until) or 1e18) + day
+        if period and not query.strip():
+            return self._recall.during(period, k)
+        reporter = self._conversation.reporter
+        with tqdm(desc="Embedding", unit=" messages", delay=2, leave=False) as reporter.bar:
+            try:
+                return self._recall.search(query, int(k), wait=True, period=period)
+            finally:
+                reporter.bar = None
+
+    def edit(self, working_context: str) -> None:
+        """Rewrite the working context, from the next turn on."""
+        text, limit = working_context.strip(), summaries.section_limit(self._context.budget)
+        if estimate(text) > limit:
+            raise OmniError(
+                f"That is {estimate(text):,} tokens, and the working context takes {limit:,}. "
+                "Shorten it, or store the rest with memory.add."
+            )
+        conversation = self._conversation
+        self._append(e.ContextEdited(text=text, by="user", line=conversation.line))
+
+    def pin(self, id: str | int, on: bool = True) -> None:
+        """Keep a message in view: once it leaves the queue, the working context quotes it."""
+        hit, limit = self._hit(id), summaries.section_limit(self._context.budget)
+        pins = {pin._seq: pin for pin in [*self._recall.pins(), hit]}.values()
+        if on and sum(estimate(quotes.quote(pin, 2 * limit)) + 1 for pin in pins) > limit:
+            raise OmniError(
+                f"Pinned messages may take {limit:,} tokens in all. Unpin one with "
+                "memory.pin(id, False), or put the gist in the working context."
+            )
+        self._append(e.Pinned(number=hit._number, digest=digest(hit.text.encode()), on=on))
+
+    def forget(self, id: str | int) -> None:
+        """Erase a message from the journal, the indexes and later requests. There is no undo."""
+        conversation, archive = self._conversation, self._recall.archive
+        self._read(conversation.check_idle)
+        hit, event = self._hit(id), self._recall.find(id)
+        assert event
+        erase(self._shelf, event, _Redo(self._timeline(), hit, self._context.budget))
+        if archive and not archive._forget(conversation.session, hit.text):
+            self._recall.notify(f"{archive.name} may still have this message. Delete it there.")
+        self._read(conversation.heed_forgetting)
+        self._read(lambda: conversation.tell_watchers(e.Forgotten(targets=(event.seq,))))
+
+    def track(self, id: str | int) -> pd.DataFrame:
+        """Where a message was at each step: a row for each stretch of steps in one place."""
+        import pandas as pd
+
+        stays = self._timeline().stays(self._hit(id))
+        rows = [(stay.first, stay.last, stay.where) for stay in stays]
+        return pd.DataFrame(rows, columns=["first_step", "last_step", "where"])
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each message and note."""
+        import pandas as pd
+
+        here = {entry.seq for entry in self._context._window.queue}
+        hits = filter(None, map(hit_of, self._recall.numbered(-(2**62), 2**62)))
+        rows = [
+            (hit.id, hit.time, hit.speaker, hit.text, hit._seq in here)
+            for hit in sorted(hits, key=lambda hit: (hit._number > 0, abs(hit._number)))
+        ]
+        return pd.DataFrame(rows, columns=["id", "time", "speaker", "text", "in_window"])
+
+    def __repr__(self) -> str:
+        return f"Memory: {self._totals()}"
+
+    def _hit(self, id: str | int) -> Hit:
+        event = self._recall.find(id)
+        if not (hit := event and hit_of(event)):
+            raise OmniError(
+                f"This session's memory has nothing with the id {id!r}. Take one from "
+                "memory.search(...) or memory.to_frame()."
+            )
+        return hit
+
+    def _append(self, event: e.Event) -> None:
+        event.session = self._conversation.session
+        self._shelf.journal.append(event)
+        self._read(lambda: self._conversation.tell_watchers(event))
+
+    def _timeline(self) -> Timeline:
+        return self._read(self._conversation.timeline.read)
+
+    # The rest serves the inspector's template.
+
+    def _totals(self) -> str:
+        window, notes = self._context._window, -self._shelf.last_note()[1]
+        here = sum(bool(entry.number) for entry in window.queue)
+        return f"{count(window.said, 'message')}, {here:,} in the window · {count(notes, 'note')}"
+
+    def _editable(self) -> str:
+        edit = self._conversation.pending_edit()
+        return edit.text if edit else self._conversation.window.working_context
+
+    def _distillation(self, chosen: str) -> _Distillation | None:
+        timeline = self._timeline()
+        if not timeline.distillations:
+            return None
+        number = min(max(int(chosen or 2**31), 1), len(timeline.distillations))
+        [event] = self._shelf.journal.at([timeline.distillations[number - 1]])
+        assert isinstance(event, e.Distilled)
+        went_in = list(filter(None, map(hit_of, self._shelf.journal.at(event.evicted))))
+        return _Distillation(number, timeline.step_after(event.seq), event, went_in)
+
+    def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
+        value, state["problem"] = fields.get("value", ""), ""
+        try:
+            if action == "distillation":
+                state["chosen"] = value
+            elif action == "edit" and "working_context" in fields:
+                self.edit(fields["working_context"])
+            elif action in ("pin", "unpin"):
+                self.pin(value, action == "pin")
+            elif action == "track":
+                state["tracked"] = value, self._timeline().stays(self._hit(value))
+            elif action in ("ask_forget", "keep"):
+                state["doomed"] = value if action == "ask_forget" else ""
+            elif action == "forget":
+                self.forget(value)
+                state["hits"] = [h for h in state.get("hits", ()) if h._handle != value]
+            elif action == "search":
+                state["hits"] = self.search(fields.get("query", ""), 8)
+        except OmniError as error:
+            state["problem"] = str(error)
+
+
+class _Redo:
+    """Summarises again without one message, from the last summary that did not have it."""
+
+    def __init__(self, timeline: Timeline, forgotten: Hit, budget: int) -> None:
+        self._timeline, self._forgotten = timeline, forgotten
+        self._limit = summaries.section_limit(budget)
+        self._order = {seq: index for index, seq in enumerate(timeline.distillations)}
+        self._summary: str | None = None
+        self._unread: list[int] = []
+
+    def __call__(self, event: e.Distilled) -> str | None:
+        journal, index = self._timeline.branch.journal, self._order.get(event.seq)
+        if index is None:  # it is on another branch
+            return None
+        if self._summary is None:
+            before = journal.at(self._timeline.distillations[:index][-1:])
+            self._summary = getattr(before[0], "archival_memory_summary", "") if before else ""
+        self._unread += event.evicted
+        if index < len(self._order) - REDONE_SUMMARIES:
+            return None
+        seqs, self._unread = self._unread[:: len(self._unread) // MOST_REREAD + 1], []
+        hits = filter(None, map(hit_of, journal.at(seqs)))
+        lines = [f"{h.speaker}: {h.text}" for h in hits if self._forgotten.text not in h.text]
+        self._summary = summaries.extractive_summary(self._summary, lines, self._limit)
+        return self._summary
+
+
+def _timestamp(when: When) -> float | None:
+    try:
+        if when is None or isinstance(when, numbers.Real):
+            return when if when is None else datetime.fromtimestamp(float(when)).timestamp()
+        if isinstance(when, datetime):
+            return when.timestamp()
+        from dateutil.parser import parse
+
+        # What the text leaves out must not come from today's date, or a note would differ each day.
+        return parse(str(when), default=datetime(2000, 1, 1), fuzzy=True).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise OmniError(
+            f'{when!r} is not a time. Use a datetime, or text like "2026-03-01".'
+        ) from None

@@ -1,0 +1,52 @@
+"""Telling the user what memory is doing in the background."""
+
+from __future__ import annotations
+
+import logging
+import os
+import weakref
+from typing import Any, Protocol
+
+from omni_nb.core import events as e
+from omni_nb.core.threads import engine
+from omni_nb.search.documents import Notice, Progress
+from omni_nb.turn.state import Turn
+
+LONG_WORK = 200  # messages to embed
+
+
+class _Conversation(Protocol):
+    running: Turn | None
+    shelf: Any
+
+
+class Reporter:
+    """News goes into the turn that is running, if one is. It is called from any thread."""
+
+    def __init__(self, conversation: _Conversation) -> None:
+        self._conversation = weakref.ref(conversation)
+        self.bar: Any = None  # set while a user waits for a search
+        conversation.shelf.listeners.add(self)
+
+    def __call__(self, news: Progress | Notice) -> None:
+        if isinstance(news, Notice):
+            self.notify(news.text)
+        elif (bar := self.bar) is not None:
+            bar.total = news.total
+            bar.update(news.done - bar.n)
+        elif news.stage == "finished" or news.total >= LONG_WORK:
+            engine().call_soon_threadsafe(self._show, news)
+
+    def notify(self, text: str) -> None:
+        engine().call_soon_threadsafe(self._show, Notice(text))
+
+    def _show(self, news: Progress | Notice) -> None:
+        conversation = self._conversation()
+        turn = conversation.running if conversation else None
+        if isinstance(news, Notice):
+            (turn.writer.notice if turn else logging.getLogger("omni_nb").warning)(news.text)
+        elif turn and news.stage != "finished":
+            turn.report(f"Embedding {news.total:,} messages", news.done / news.total)
+        elif turn and news.done:
+            embedded = e.Embedded(model=news.model, count=news.done, seconds=news.seconds)
+            turn.writer.emit(embedded, os.urandom(8).hex())

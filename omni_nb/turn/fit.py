@@ -1,0 +1,195 @@
+"""Making the window ready for a step: clip, distil, recall, and start an epoch if need be."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from omni_nb.context import quotes
+from omni_nb.context.summaries import section_limit
+from omni_nb.context.window import Entry
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.errors import ContextOverflow
+from omni_nb.core.threads import in_thread
+from omni_nb.core.tokens import estimate
+from omni_nb.journal.replay import digest
+from omni_nb.turn.distil import distil, split
+from omni_nb.turn.memory_tools import equip
+from omni_nb.turn.state import Turn
+
+# Shares of the budget. Each distillation costs the provider's cache, so they are late and deep.
+INDEX_AT = 0.6  # so that embeddings are ready by the time that they are needed
+DISTIL_AT = 0.93
+KEEP = 0.12
+LONGEST_RESULT = 0.5
+CLIPPED = 0.2
+RECALL = 0.1
+
+RECALLED_HITS, MOST_RECALLED = 5, 1500
+SHORTEST_CLIP = 60  # characters
+LEAST_ROOM = 50  # tokens for the messages
+
+
+async def fit(turn: Turn) -> None:
+    """Afterwards the window is within its budget, or the error says what is too large."""
+    _start_epoch(turn)
+    for entry in _newest_results(turn):
+        if turn.corrected(entry.message.tokens) > turn.budget * LONGEST_RESULT:
+            _clip(turn, entry, turn.uncorrected(int(turn.budget * CLIPPED)))
+    await _make_room(turn)
+    if turn.record.is_new and turn.has_memories:
+        await _recall(turn)
+        await _make_room(turn)
+    await _keep_up(turn)
+
+
+def _start_epoch(turn: Turn) -> None:
+    equip(turn)
+    window, limit = turn.window, section_limit(turn.budget)
+    here = {entry.seq for entry in window.queue} if turn.pins else set()
+    pins = [quotes.quote(pin, limit) for pin in turn.pins if pin._seq not in here]
+    # The limits bite here only when the budget has shrunk since the notes were written.
+    notes = [quotes.shortened(text, limit) for text in (window.working_context, "\n".join(pins))]
+    wanted = (
+        secrets.redact(turn.settings.instructions),
+        "\n".join(filter(None, notes)),
+        quotes.shortened(window.summary, limit),
+        turn.tools,
+    )
+    now = window.epoch
+    if wanted != (
+        now.system_instructions,
+        now.working_context,
+        now.archival_memory_summary,
+        now.tools,
+    ):
+        names = ("system_instructions", "working_context", "archival_memory_summary", "tools")
+        turn.writer.emit(e.EpochStarted(**dict(zip(names, wanted, strict=True))))  # type: ignore[arg-type]
+
+
+def _newest_results(turn: Turn) -> list[Entry]:
+    queue = turn.window.queue
+    count = next((n for n, x in enumerate(reversed(queue)) if x.message.role != "tool"), 0)
+    return queue[len(queue) - count :]
+
+
+async def _make_room(turn: Turn) -> None:
+    window, budget = turn.window, turn.budget
+    if window.tokens() <= budget * DISTIL_AT:
+        return
+    _check_fixed_part(turn)
+    # The model has not seen the newest results yet, so they stay for as long as anything can.
+    results = _newest_results(turn)
+    unseen = sum(x.message.tokens for x in window.queue[-len(results) - 1 :]) if results else 0
+    for room in (max(unseen, turn.uncorrected(int(budget * KEEP))), 0):
+        leaving, staying = split(window.queue, turn.record.id, room)
+        if leaving:
+            await distil(turn, leaving, staying)
+            _start_epoch(turn)
+        _clip_to_fit(turn)
+        if window.tokens() <= budget:
+            return
+    raise _too_large(turn)
+
+
+def _clip_to_fit(turn: Turn) -> None:
+    window, target = turn.window, int(turn.budget * DISTIL_AT)
+    while (excess := window.tokens() - target) > 0:
+        long = [x for x in window.queue if _can_clip(x)]
+        if not long:
+            return
+        longest = max(long, key=lambda entry: entry.message.tokens)
+        size = longest.message.tokens
+        # Well short of what would just fit, or there would be no room to read the rest into.
+        fair = min(
+            size - turn.uncorrected(excess), turn.uncorrected(int(turn.budget * 2 * CLIPPED))
+        )
+        _clip(turn, longest, max(fair, min(size // 2, turn.uncorrected(turn.budget // 4))))
+        _start_epoch(turn)
+
+
+def _can_clip(entry: Entry) -> bool:
+    message = entry.message
+    large = message.images or len(message.text) > 4 * SHORTEST_CLIP
+    return bool(entry.number and message.role != "assistant" and large) and (
+        entry.clipped_to != SHORTEST_CLIP
+    )
+
+
+def _clip(turn: Turn, entry: Entry, tokens: int) -> None:
+    whole = entry.whole or entry.message
+    characters = min(quotes.characters_for(whole.text, tokens), tokens * 8)
+    if whole.images:  # a short text must not cost the images their room
+        characters = tokens * 3 if estimate(whole.text) < tokens // 2 else characters
+    if entry.clipped_to:
+        characters = min(characters, entry.clipped_to * 3 // 4)
+    turn.writer.emit(e.Clipped(target=entry.seq, characters=max(characters, SHORTEST_CLIP)))
+    _start_epoch(turn)
+
+
+def _check_fixed_part(turn: Turn) -> None:
+    sizes = turn.window.estimates()
+    fixed = turn.corrected(sizes["system_instructions"] + sizes["tool_schemas"])
+    if fixed + LEAST_ROOM > turn.budget:
+        raise _too_large(turn)
+
+
+def _too_large(turn: Turn) -> ContextOverflow:
+    sizes = {name: turn.corrected(size) for name, size in turn.window.estimates().items()}
+    largest = sorted(turn.window.epoch.tools, key=lambda tool: -tool.tokens)[:5]
+    tools = ", ".join(f"{tool.name} {turn.corrected(tool.tokens):,}" for tool in largest)
+    return ContextOverflow(
+        f"The instructions take {sizes['system_instructions']:,} tokens and the tool schemas "
+        f"{sizes['tool_schemas']:,}{f' (the largest: {tools})' if tools else ''}, which leaves too "
+        f"little of a budget of {turn.budget:,} for the conversation. Raise context_tokens=, "
+        "shorten the instructions, or give the agent fewer tools."
+    )
+
+
+async def _recall(turn: Turn) -> None:
+    began, window, shelf = time.monotonic(), turn.window, turn.memory.shelf
+    # Searches differ as embeddings arrive, so a replay takes the recorded one. Not if there is a
+    # new note, though, which may be the very reason that the cell is run again.
+    state = f"recall {shelf.last_note()[1]}".encode()
+    key = turn.replay.key(digest(state, turn.settings.model.encode(window.request())))
+    recorded = turn.replay.recorded(e.Recalled, key)
+    text = recorded.text if recorded else await in_thread(lambda: _best_matches(turn))
+    seconds, replayed = time.monotonic() - began, recorded is not None
+    recalled = e.Recalled(text=text, seconds=seconds, replayed=replayed, key=key)
+    turn.writer.emit(recalled, os.urandom(8).hex())
+
+
+def _best_matches(turn: Turn) -> str:
+    window, started = turn.window, turn.record.started
+    assert started
+    here = {x.seq for x in window.queue if not x.clipped_to} | {pin._seq for pin in turn.pins}
+    question = started.prompt or started.message.text
+    hits = turn.memory.search(question, 2 * RECALLED_HITS, wait=False, without=here | {started.seq})
+    free = turn.uncorrected(max(turn.budget - window.tokens(), turn.budget // 25))
+    room = min(turn.uncorrected(int(turn.budget * RECALL)), MOST_RECALLED, free) - 25
+    shown = "\n".join(entry.message.text for entry in window.queue if not entry.number)
+    distinct = list({hit.text: hit for hit in reversed(hits)}.values())
+    distinct.sort(key=hits.index)
+    chosen = {}
+    for hit in distinct[:RECALLED_HITS]:
+        line = quotes.quote(hit, max(room // 2, 20))
+        if line not in shown and estimate(line) < room:
+            chosen[line] = hit
+            room -= estimate(line) + 1
+    # In the order that they were said, so that a correction comes after what it corrects.
+    return quotes.recalled_block(sorted(chosen, key=lambda line: chosen[line]._seq))
+
+
+async def _keep_up(turn: Turn) -> None:
+    """Start the background work that memory needs. A step waits for no embedding and no server."""
+    memory = turn.memory
+    if memory.shelf.is_indexed:
+        memory.shelf.index.refresh()
+    elif turn.window.tokens() > turn.budget * INDEX_AT:
+        threading.Thread(target=lambda: memory.shelf.index.refresh(), daemon=True).start()
+    if memory.archive and memory.archive.is_remote:
+        threading.Thread(target=memory.send_to_archive, daemon=True).start()
+    elif memory.archive and turn.window.has_overflowed:
+        await in_thread(memory.send_to_archive)
