@@ -23,6 +23,7 @@ class Card:
     request: ApprovalRequested
     problem: str
     edits: dict[str, str]  # by field; the browser sends only those that a person changed
+    blocks: bool  # a cell is waiting on it
     answer: asyncio.Future[Answer] = field(default_factory=asyncio.Future)
 
     def html(self) -> str:
@@ -35,6 +36,7 @@ class Card:
             diff=question.file_diff(arguments),
             problem=self.problem,
             edits=self.edits,
+            blocks=self.blocks,
             attempt=next(_drawings),
         )
 

@@ -55,7 +55,7 @@ class Cells:
         origin = Origin(
             cell=request.get("metadata", {}).get("cellId") or "",
             source=digest(request["content"]["code"].strip().encode(errors="replace")),
-            count=len(self._shell.history_manager.input_hist_raw) - 1,
+            count=self._shell.execution_count - 1,
             execution=execution,
         )
         last = self._last
@@ -73,16 +73,17 @@ class Cells:
         """The last cells that were run before this one, with their output."""
         if not isinstance(count, int) or count < 0:
             raise OmniError(f"cells= takes how many cells to send, not {count!r}.")
-        history, running = self._shell.history_manager, self.current()
-        sources = history.input_hist_raw
-        own = sources[-1] if running else None
+        shell, running = self._shell, self.current()
+        # Not `In`, whose numbers drift from those of the outputs when IPython leaves a cell out.
+        sources = {n: shell.user_ns.get(f"_i{n}") for n in range(1, shell.execution_count)}
+        own = sources.get(running.origin.count) if running else None
         # Earlier runs of the asking cell are left out, or asking again would change the question.
-        numbers = [n for n in range(1, len(sources)) if sources[n] != own][-count:]
-        described = (_describe(history, number) for number in numbers)
+        earlier = [(n, source) for n, source in sources.items() if source and source != own]
+        described = (_describe(shell.history_manager, *each) for each in earlier[-count:])
         return "\n\n".join(["The last cells that I ran, oldest first:", *described])
 
 
-def _describe(history: Any, number: int) -> str:
+def _describe(history: Any, number: int, source: str) -> str:
     outputs = [
         "".join(output.bundle.get("stream", ())) or output.bundle.get("text/plain", "")
         for output in history.outputs.get(number, ())
@@ -93,7 +94,7 @@ def _describe(history: Any, number: int) -> str:
     # Prompt numbers change with each Run All, which would make every request a new one.
     said = _PROMPT_NUMBER.sub("In[]", _COLOUR.sub("", said))
     output = f"\n<output>\n{_ends(said)}\n</output>" if said else ""
-    return f"<cell>\n{_ends(history.input_hist_raw[number])}\n</cell>{output}"
+    return f"<cell>\n{_ends(source)}\n</cell>{output}"
 
 
 def _ends(text: str) -> str:

@@ -15,7 +15,7 @@ from omni_nb.runs.run import Run
 from omni_nb.views.render import render
 
 SHOWN_TURNS = 20
-TABS = ("context", "history", "approvals")
+TABS = ("context", "memory", "history", "approvals")
 
 
 class Chat(Live):
@@ -36,6 +36,7 @@ class Chat(Live):
             runs=self._runs,
             earlier=len(turns) - len(self._runs),
             running=agent._conversation.running is not None and self._is_running(),
+            queued=list(agent._conversation.mailbox),
             tabs=TABS,
             tab=self._tab,
             side=getattr(agent, self._tab)._html(live=True, **self._state),

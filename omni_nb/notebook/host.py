@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextvars import Context
 from functools import cache
 from typing import Any
 
@@ -104,7 +105,8 @@ class _Unattended(Screen):
 
     def close(self) -> None:
         if self._output:
-            self._output.update(self._run._bundle(), raw=True)
+            # Outside our own cell's context, because nbclient hears only the cell that is running.
+            Context().run(self._output.update, self._run._bundle(), raw=True)
         elif self._run._record.events:
             DisplayHandle().display(self._run._bundle(), raw=True)  # type: ignore[no-untyped-call]
 

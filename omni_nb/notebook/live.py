@@ -46,7 +46,7 @@ class Streaming:
 
 
 class Live(Screen):
-    """A page that follows events. Its widget is made at the first redraw, which a quick run beats."""
+    """A page that follows events. A quick run ends before the first redraw makes its widget."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class Live(Screen):
     ) -> Answer | None:
         async with self._one_question:  # runs inside parallel tools may ask at the same time
             edits = self._card.edits if self._card and problem else {}
-            card = self._card = Card(request, problem, edits)
+            card = self._card = Card(request, problem, edits, blocks=self._can_prompt)
             self._page_changed = True
             self._throttle.now()
             self.panel.card = card.html()

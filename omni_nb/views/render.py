@@ -31,7 +31,6 @@ COLOURS = {
     "busy": "#3f8cea",
     "idle": "#8a8a8a",
 }
-LANGUAGES = {"code": "python", "sql": "sql", "query": "sql", "command": "bash", "script": "bash"}
 
 _finished: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
@@ -60,7 +59,7 @@ _environment = jinja2.Environment(
 )
 _environment.globals.update(
     colours=COLOURS,
-    languages=LANGUAGES,
+    languages=text.LANGUAGES,
     once=_once,
     MONO=Markup(markup.MONO),
     CELL=Markup(markup.CELL),
@@ -68,6 +67,7 @@ _environment.globals.update(
     LINE="1px solid rgba(128,128,128,0.28)",
     WASH="background-color:rgba(128,128,128,0.14)",
     MUTED="opacity:0.7",
+    ONE_LINE="overflow:hidden;white-space:nowrap;text-overflow:ellipsis",
     live=False,
 )
 _environment.filters.update(
@@ -83,6 +83,7 @@ _environment.filters.update(
             "brief",
             "clipped",
             "duration",
+            "gist",
             "moment",
             "signature",
             "visible",

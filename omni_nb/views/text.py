@@ -9,6 +9,9 @@ from omni_nb.core.events import Origin
 from omni_nb.core.messages import Json
 from omni_nb.core.tokens import to_json
 
+# Arguments with these names are shown as code.
+LANGUAGES = {"code": "python", "sql": "sql", "query": "sql", "command": "bash", "script": "bash"}
+
 # Characters that would move a terminal's cursor, or hide and reorder what a person approves.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]")
 
@@ -55,3 +58,10 @@ def argument_text(value: object) -> str:
 
 def signature(arguments: Json, length: int = 120) -> str:
     return brief(", ".join(f"{name}={to_json(value)}" for name, value in arguments.items()), length)
+
+
+def gist(arguments: Json) -> str:
+    """Arguments on one line. Code that is the only argument reads better without its quoting."""
+    if len(arguments) == 1 and arguments.keys() <= LANGUAGES.keys():
+        return brief(" ↵ ".join(argument_text(*arguments.values()).strip().splitlines()))
+    return signature(arguments)

@@ -4,8 +4,6 @@
 /** @typedef {import("@anywidget/types").AnyModel<Traits>} Model */
 /** @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Field */
 
-const SLOTS = /** @type {const} */ (["streaming", "card"]);
-
 /** @param {Node} node */
 const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
 
@@ -69,6 +67,25 @@ function draw(element, html) {
   morph(element, template.content);
 }
 
+/**
+ * Bring a card that holds up a cell into view, since Run All has scrolled past it. The focus goes
+ * to the card and not to a button, so that a stray Enter approves nothing.
+ * @param {HTMLElement} card
+ */
+function present(card) {
+  // It is told of the card's first size, so this waits until the card is on the page.
+  const placed = new ResizeObserver(() => {
+    if (!card.offsetHeight) return;
+    placed.disconnect();
+    const focused = document.activeElement;
+    if (focused?.matches("input, textarea, select, [contenteditable=true]")) return;
+    if (!("blocks" in card.dataset || focused === document.body)) return;
+    if ("blocks" in card.dataset) card.scrollIntoView({ block: "nearest" });
+    card.focus({ preventScroll: true });
+  });
+  placed.observe(card);
+}
+
 /** @param {Field} field */
 const isEdited = (field) =>
   !("defaultValue" in field) || field.value !== field.defaultValue || "edited" in field.dataset;
@@ -119,22 +136,27 @@ function render({ model, el }) {
   root.className = "omni-widget jp-RenderedHTMLCommon";
   el.append(root);
 
-  const drawSlots = () => {
-    for (const name of SLOTS) {
-      const slot = root.querySelector(`[data-slot=${name}]`);
-      // A card is never patched: it holds what a person is typing.
-      const stale = name === "card" && drawnCard === model.get(name) && slot?.hasChildNodes();
-      if (slot && !stale) draw(slot, model.get(name));
-    }
-    drawnCard = model.get("card");
+  let drawnCard = "";
+  const drawStreaming = () => {
+    const slot = root.querySelector("[data-slot=streaming]");
+    if (slot) draw(slot, model.get("streaming"));
+  };
+  const drawCard = () => {
+    const slot = root.querySelector("[data-slot=card]");
+    // A card is never patched: it holds what a person is typing.
+    if (!slot || (drawnCard === model.get("card") && slot.hasChildNodes())) return;
+    slot.innerHTML = drawnCard = model.get("card");
+    const card = slot.firstElementChild;
+    if (card instanceof HTMLElement) present(card);
   };
   const drawAll = () => {
     draw(root, model.get("html"));
-    drawSlots();
+    drawStreaming();
+    drawCard();
   };
-  let drawnCard = "";
   model.on("change:html", drawAll);
-  for (const name of SLOTS) model.on(`change:${name}`, drawSlots);
+  model.on("change:streaming", drawStreaming);
+  model.on("change:card", drawCard);
   drawAll();
 
   /** @param {Event} event @param {string} attribute */
