@@ -1,0 +1,81 @@
+import pytest
+from playwright.sync_api import expect
+
+TALK = """
+agent = make(lambda body: "Noted.", context_tokens=1500, distiller="extractive", embedder="none")
+agent.run("The vault code is 7741 <b>and</b> Priya holds the key.")
+for day in range(80):
+    list(agent.stream(f"On day {day} the river gauge read {day * 37} and the ferry ran on time."))
+"""
+
+
+@pytest.fixture
+def book(notebook):
+    book = notebook(TALK, "agent.memory.widget()", 'run = agent.run("What is the vault code?")')
+    book.run(0, 1)
+    return book
+
+
+def search(book, words):
+    box = book.output(1).get_by_label("Search memory")
+    box.fill(words)
+    box.press("Enter")
+    return book.output(1).locator(".omni-hit").first
+
+
+def test_the_timeline_opens_each_distillation(book):
+    inspector = book.output(1)
+    for section in ("system_instructions", "working_context", "archival_memory_summary"):
+        expect(inspector).to_contain_text(section)
+    expect(inspector.locator(".omni-timeline > div")).to_have_count(81)
+    expect(inspector.locator(".omni-went-in")).not_to_contain_text("7741")
+
+    inspector.get_by_role("button", name="Distillation 1", exact=True).click()
+
+    expect(inspector.locator(".omni-went-in")).to_contain_text("7741 <b>and</b> Priya")
+    expect(inspector.locator(".omni-came-out")).to_contain_text("river gauge")
+    expect(inspector).to_contain_text("an extractive summary")
+
+
+def test_a_hit_says_why_it_matched_and_where_it_was_at_each_step(book):
+    book.run(2)
+    expect(book.output(2).locator(".omni-recalled")).to_contain_text("7741")
+    expect(book.output(1).locator(".omni-timeline > div")).to_have_count(82)
+
+    hit = search(book, "Priya")
+    expect(hit).to_contain_text("has the words priya")
+    hit.get_by_role("button", name="Where").click()
+
+    expect(hit.locator(".omni-stays")).to_contain_text("steps 1–")
+    expect(hit.locator(".omni-stays")).to_contain_text("message_queue")
+    expect(hit.locator(".omni-stays")).to_contain_text("step 82: recalled")
+
+
+def test_an_edit_and_a_pin_reach_the_next_request(book):
+    inspector = book.output(1)
+    inspector.get_by_label("Working context").fill("Answer in French.")
+    inspector.get_by_role("button", name="Save").click()
+    search(book, "Priya").get_by_role("button", name="Pin").click()
+    expect(inspector.locator(".omni-pin")).to_contain_text("7741")
+
+    book.run(2)
+
+    system = book.value("run.requests[0]['messages'][0]['content']")
+    working_context = system.split("# Working context")[1].split("# Summary")[0]
+    assert "Answer in French." in working_context
+    assert "7741" in working_context
+
+
+def test_forgetting_asks_first_and_then_erases(book):
+    hit = search(book, "Priya")
+    hit.get_by_role("button", name="Forget").click()
+    hit.get_by_role("button", name="Keep").click()
+    expect(hit).to_contain_text("7741")
+    assert book.value("len(agent.memory.search('Priya')) > 0")
+
+    hit.get_by_role("button", name="Forget").click()
+    hit.get_by_role("button", name="Erase for good").click()
+
+    expect(book.output(1)).not_to_contain_text("7741")
+    book.run(2)
+    assert not book.value("'7741' in str(run.requests)")
