@@ -25,6 +25,7 @@ RETURNED = {
     "Repeat": "omni_nb.core.calls",
     "Usage": "omni_nb.core.messages",
     "Context": "omni_nb.context.view",
+    "Memory": "omni_nb.runs.memory",
     "History": "omni_nb.runs.history",
     "Approvals": "omni_nb.runs.approvals",
     "Approval": "omni_nb.runs.approvals",
