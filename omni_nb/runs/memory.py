@@ -3,50 +3,29 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from omni_nb.context import quotes, summaries
 from omni_nb.context.forgetting import erase
 from omni_nb.context.quotes import Hit
+from omni_nb.context.resummarising import Resummariser
 from omni_nb.context.shelf import hit_of
-from omni_nb.context.timeline import Timeline
-from omni_nb.context.view import Context
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.tokens import estimate
 from omni_nb.journal.replay import digest
-from omni_nb.runs.conversation import Conversation
-from omni_nb.views.drawn import Drawn, Surface
-from omni_nb.views.text import count
+from omni_nb.runs.inspector import Inspector
 
 if TYPE_CHECKING:
     import pandas as pd
 
 When = datetime | date | str | float | None
 
-REDONE_SUMMARIES = 10  # the newest; older ones, which only the inspector shows, are removed
-MOST_REREAD = 1000  # messages, for one summary
 
-
-@dataclass(frozen=True)
-class _Distillation:
-    number: int
-    step: int
-    event: e.Distilled
-    went_in: list[Hit]
-
-
-class Memory(Drawn):
+class Memory(Inspector):
     """Every message on the agent's branch, in the window or not, and the session's notes."""
-
-    _template = "memory"
-
-    def __init__(self, conversation: Conversation, context: Context, surface: Surface) -> None:
-        self._conversation, self._context, self._surface = conversation, context, surface
-        self._recall, self._shelf = conversation.memory, conversation.shelf
 
     def add(
         self, text: str, *, speaker: str = "", time: When = None, id: str | int | None = None
@@ -125,7 +104,7 @@ class Memory(Drawn):
         self._read(conversation.check_idle)
         hit, event = self._hit(id), self._recall.find(id)
         assert event
-        erase(self._shelf, event, _Redo(self._timeline(), hit, self._context.budget))
+        erase(self._shelf, event, Resummariser(self._timeline(), hit, self._context.budget))
         if archive and not archive._forget(conversation.session, hit.text):
             self._recall.notify(f"{archive.name} may still have this message. Delete it there.")
         self._read(conversation.heed_forgetting)
@@ -168,30 +147,6 @@ class Memory(Drawn):
         self._shelf.journal.append(event)
         self._read(lambda: self._conversation.tell_watchers(event))
 
-    def _timeline(self) -> Timeline:
-        return self._read(self._conversation.timeline.read)
-
-    # The rest serves the inspector's template.
-
-    def _totals(self) -> str:
-        window, notes = self._context._window, -self._shelf.last_note()[1]
-        here = sum(bool(entry.number) for entry in window.queue)
-        return f"{count(window.said, 'message')}, {here:,} in the window · {count(notes, 'note')}"
-
-    def _editable(self) -> str:
-        edit = self._conversation.pending_edit()
-        return edit.text if edit else self._conversation.window.working_context
-
-    def _distillation(self, chosen: str) -> _Distillation | None:
-        timeline = self._timeline()
-        if not timeline.distillations:
-            return None
-        number = min(max(int(chosen or 2**31), 1), len(timeline.distillations))
-        [event] = self._shelf.journal.at([timeline.distillations[number - 1]])
-        assert isinstance(event, e.Distilled)
-        went_in = list(filter(None, map(hit_of, self._shelf.journal.at(event.evicted))))
-        return _Distillation(number, timeline.step_after(event.seq), event, went_in)
-
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
         value, state["problem"] = fields.get("value", ""), ""
         try:
@@ -214,44 +169,26 @@ class Memory(Drawn):
             state["problem"] = str(error)
 
 
-class _Redo:
-    """Summarises again without one message, from the last summary that did not have it."""
-
-    def __init__(self, timeline: Timeline, forgotten: Hit, budget: int) -> None:
-        self._timeline, self._forgotten = timeline, forgotten
-        self._limit = summaries.section_limit(budget)
-        self._order = {seq: index for index, seq in enumerate(timeline.distillations)}
-        self._summary: str | None = None
-        self._unread: list[int] = []
-
-    def __call__(self, event: e.Distilled) -> str | None:
-        journal, index = self._timeline.branch.journal, self._order.get(event.seq)
-        if index is None:  # it is on another branch
-            return None
-        if self._summary is None:
-            before = journal.at(self._timeline.distillations[:index][-1:])
-            self._summary = getattr(before[0], "archival_memory_summary", "") if before else ""
-        self._unread += event.evicted
-        if index < len(self._order) - REDONE_SUMMARIES:
-            return None
-        seqs, self._unread = self._unread[:: len(self._unread) // MOST_REREAD + 1], []
-        hits = filter(None, map(hit_of, journal.at(seqs)))
-        lines = [f"{h.speaker}: {h.text}" for h in hits if self._forgotten.text not in h.text]
-        self._summary = summaries.extractive_summary(self._summary, lines, self._limit)
-        return self._summary
-
-
 def _timestamp(when: When) -> float | None:
+    if when is None or when != when:  # NaN and NaT, from a DataFrame's empty cell
+        return None
     try:
-        if when is None or isinstance(when, numbers.Real):
-            return when if when is None else datetime.fromtimestamp(float(when)).timestamp()
-        if isinstance(when, datetime):
-            return when.timestamp()
-        from dateutil.parser import parse
-
-        # What the text leaves out must not come from today's date, or a note would differ each day.
-        return parse(str(when), default=datetime(2000, 1, 1), fuzzy=True).timestamp()
+        if isinstance(when, numbers.Real):
+            return datetime.fromtimestamp(float(when)).timestamp()
+        return (when if isinstance(when, datetime) else _parsed(str(when))).timestamp()
     except (ValueError, OverflowError, OSError):
         raise OmniError(
-            f'{when!r} is not a time. Use a datetime, or text like "2026-03-01".'
+            f"{when!r} is not a time that can be read in only one way. Use a datetime, or text "
+            'like "2026-03-01" or "1 March 2026, 14:30".'
         ) from None
+
+
+def _parsed(text: str) -> datetime:
+    from dateutil.parser import parse
+
+    # Two readings agree only if the text gives a year and leaves no doubt which part is the day.
+    year_first = text.strip()[:4].isdigit()
+    first = parse(text, default=datetime(2000, 1, 1))
+    if first != parse(text, default=datetime(2004, 1, 1), dayfirst=not year_first):
+        raise ValueError(text)
+    return first
