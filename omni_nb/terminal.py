@@ -47,8 +47,8 @@ def print_run(events: Iterable[e.Event]) -> None:
     try:
         for event in events:
             if isinstance(event, e.TextDelta):
+                line_is_open = True  # first, because Ctrl-C may come straight after the text
                 print(visible(event.text), end="", flush=True)
-                line_is_open = True
                 continue
             if line_is_open and isinstance(event, e.ModelFinished | e.ModelRetried):
                 print(flush=True)
