@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from omni_nb.core.errors import OmniError
     from omni_nb.models.connect import connect
     from omni_nb.runs.run import Run
-    from omni_nb.search.embedders import EndpointEmbedder
+    from omni_nb.search.endpoints import EndpointEmbedder
 
 __all__ = [
     "Agent",
@@ -33,7 +33,7 @@ __all__ = [
 _HOMES = {
     "Agent": "agent",
     "Decision": "core.calls",
-    "EndpointEmbedder": "search.embedders",
+    "EndpointEmbedder": "search.endpoints",
     "MemOS": "context.archive",
     "OmniError": "core.errors",
     "Run": "runs.run",

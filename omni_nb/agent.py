@@ -45,7 +45,7 @@ from omni_nb.runs.options import (
     chosen_distiller,
 )
 from omni_nb.runs.run import Run
-from omni_nb.search.embedders import embedder as chosen_embedder
+from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface

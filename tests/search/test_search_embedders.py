@@ -7,7 +7,8 @@ from search_support import Chat, Scatter, ids
 
 from omni_nb.core.errors import OmniError
 from omni_nb.search.documents import Notice
-from omni_nb.search.embedders import EndpointEmbedder, LocalEmbedder, embedder, unit_vectors
+from omni_nb.search.embedders import LocalEmbedder, unit_vectors
+from omni_nb.search.endpoints import EndpointEmbedder, embedder
 
 
 class Embeddings(BaseHTTPRequestHandler):

@@ -48,7 +48,7 @@ import sys
 sys.path[:0] = {[str(here), str(here.parents[1])]!r}
 from pathlib import Path
 from search_support import Chat, Scatter
-from omni_nb.search.embedders import embedder
+from omni_nb.search.endpoints import embedder
 from omni_nb.search.messages import MessageIndex
 chat = Chat("blue heron")
 chat.pad(2000)

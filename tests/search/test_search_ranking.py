@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 from search_support import Chat, Scatter, ids
 
-from omni_nb.search.embedders import embedder
+from omni_nb.search.endpoints import embedder
 from omni_nb.search.meaning import SLOTS
 
 
