@@ -68,7 +68,7 @@ class Meaning:
         finally:
             self._report(Progress("finished", name, done, len(ids), time.monotonic() - began))
         # Saving writes the whole graph, and the cache has whatever a snapshot lacks.
-        if self._unsaved > len(vectors) // 100 and not stopping():
+        if self._unsaved > max(_BATCH, len(vectors) // 50) and not stopping():
             self.save()
 
     def retry_now(self) -> None:

@@ -21,7 +21,7 @@ from omni_nb.search.wording import Passages
 
 Predicate = Callable[[int], bool]
 
-_DEPTH = 200  # documents taken by keyword
+_LEAST_DEPTH = 50  # documents taken by keyword, and as many by vector
 _PASSAGES_EACH = 3
 _MOST_TERMS = 32
 _FROM_EARLIER = (0.6, 0.5)  # the share borrowed from one and from two passages away
@@ -30,9 +30,11 @@ _SPEAKER_BOOST = 1.0
 _DATE_BOOST = 1.0
 _NAMED_ONLY = 0.02  # the score for nothing but the right speaker or date
 _EXACT_BONUS = 3.0  # more than a perfect match in every other way
-_DIRECT_PLACES = 4  # at the top, kept for messages that match by themselves
+_DIRECT_PLACES = 10  # at the top, kept for messages that match by themselves
 _DIRECT_KEYWORDS = 0.3  # their weight there: a near miss often shares a word with the query
-_DIRECT_SHARE = 0.4  # of the best score, which such a message must reach
+# The share of the best score that such a message must reach. It is low because the best may be the
+# same question, asked before, which scores far above its answer.
+_DIRECT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ class Ranking:
         """The k best documents, given each term's scores and the nearest vectors' similarities."""
         terms = sorted(terms, key=lambda term: (not len(term.rows), -term.idf))[:_MOST_TERMS]
         similar = self._rows_of(labels)
-        by_keyword = self._keyword_seeds(terms, max(k, _DEPTH))
-        rows = self._with_neighbours(np.array([*by_keyword, *similar], np.int64))
+        depth = max(2 * k, _LEAST_DEPTH)
+        by_keyword = self._keyword_seeds(terms, depth)
+        by_vector = self._rows_of_first(list(similar), depth)
+        rows = self._with_neighbours(np.array([*by_keyword, *by_vector], np.int64))
         if not len(rows):
             return []
         # A line for each term and a last one for the vector, with a column for each candidate.
@@ -97,6 +101,10 @@ class Ranking:
         known = rows < self.table.document.searchsorted(documents, "right")
         pairs = zip(rows.tolist(), labels.values(), known, strict=True)
         return {row: similarity for row, similarity, exists in pairs if exists}
+
+    def _rows_of_first(self, rows: list[int], depth: int) -> list[int]:
+        ranks, documents = self._ranks(rows), self.table.document[rows].tolist()
+        return [row for row, each in zip(rows, documents, strict=True) if ranks[each] <= depth]
 
     def _keyword_seeds(self, terms: list[TermScores], depth: int) -> list[int]:
         """The best rows by keyword, from `depth` allowed documents if there are so many."""
@@ -181,7 +189,8 @@ def _vector_line(similar: Mapping[int, float], rows: Ints) -> Floats:
     if similar:
         values = np.array(list(similar.values()))
         above = values - values.min() + 1e-3
-        line[rows.searchsorted(list(similar))] = above / above.max()
+        _, here, there = np.intersect1d(rows, list(similar), True, return_indices=True)
+        line[here] = above[there] / above.max()
     return line
 
 
