@@ -27,7 +27,7 @@ LONGEST_RESULT = 0.5
 CLIPPED = 0.2
 RECALL = 0.1
 
-RECALLED_HITS, MOST_RECALLED = 5, 1500
+RECALLED_HITS, MOST_RECALLED = 10, 1500
 SHORTEST_CLIP = 60  # characters
 LEAST_ROOM = 50  # tokens for the messages
 
@@ -170,7 +170,7 @@ def _best_matches(turn: Turn) -> str:
     free = turn.uncorrected(max(turn.budget - window.tokens(), turn.budget // 25))
     room = min(turn.uncorrected(int(turn.budget * RECALL)), MOST_RECALLED, free) - 25
     shown = "\n".join(entry.message.text for entry in window.queue if not entry.number)
-    distinct = list({hit.text: hit for hit in reversed(hits)}.values())
+    distinct = list({hit.text: hit for hit in reversed(hits) if hit.text != question}.values())
     distinct.sort(key=hits.index)
     chosen = {}
     for hit in distinct[:RECALLED_HITS]:
