@@ -51,7 +51,11 @@ class Recall:
         def allowed(seq: int) -> bool:
             return seq not in without and (within is None or seq in within)
 
-        own = self.shelf.search(query, k, allowed=allowed, visible=self.is_visible, wait=wait)
+        # Each candidate costs a look-up, so with no turn off the branch only the hits are checked.
+        [(turns,)] = self.shelf.journal.rows("SELECT count(*) FROM turns")
+        visible = self.is_visible if turns != len(self.branch.turns) else lambda _: True
+        own = self.shelf.search(query, k, allowed=allowed, visible=visible, wait=wait)
+        own = [hit for hit in own if self.is_visible(hit._seq)]
         # Two stores' scores cannot be compared, so their hits take turns.
         shared = self._search_archive(query, k, wait) if period is None else []
         return [hit for pair in zip_longest(own, shared) for hit in pair if hit][:k]
