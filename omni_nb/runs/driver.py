@@ -9,6 +9,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from omni_nb.core import threads
@@ -60,6 +61,9 @@ class Driver:
                     yield item
                 elif item:
                     item()
+        except KeyboardInterrupt as stop:
+            _show_briefly(stop)
+            raise
         finally:
             self.stop()
         self._raise_failure()
@@ -78,6 +82,9 @@ class Driver:
                 while not self._inbox.empty():
                     if item := self._inbox.get():
                         yield item
+        except asyncio.CancelledError as stop:
+            _show_briefly(stop)
+            raise
         finally:
             self.stop()  # it blocks, but only while results are closed, which needs no other loop
         self._raise_failure()
@@ -91,7 +98,8 @@ class Driver:
                 self.occasion.screen.pump()
                 if timeout is not None and (waited := waited + POLL) >= timeout:
                     return
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
+            _show_briefly(stop)
             self.stop()
             raise
         self._raise_failure()
@@ -175,6 +183,11 @@ def stop_replaced(origin: Origin, conversation: Conversation) -> None:
         replaced = was.conversation is conversation if origin.key else again
         if replaced and same_place(was.origin, origin):
             driver.stop()
+
+
+def _show_briefly(stop: BaseException) -> None:
+    """Have IPython show one line for Stop, not a traceback through our own code."""
+    vars(stop)["_render_traceback_"] = partial(list, ["Stopped. What had finished is kept."])
 
 
 def _check_can_block() -> None:
