@@ -76,7 +76,7 @@ class Cells:
         shell, running = self._shell, self.current()
         # Not `In`, whose numbers drift from those of the outputs when IPython leaves a cell out.
         sources = {n: shell.user_ns.get(f"_i{n}") for n in range(1, shell.execution_count)}
-        own = sources.get(running.origin.count) if running else None
+        own = sources.get(shell.execution_count - 1) if running else None
         # Earlier runs of the asking cell are left out, or asking again would change the question.
         earlier = [(n, source) for n, source in sources.items() if source and source != own]
         described = (_describe(shell.history_manager, *each) for each in earlier[-count:])

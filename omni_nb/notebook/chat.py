@@ -82,5 +82,5 @@ class _Asker(Screen):
     def update(self, event: Event) -> None:
         pass
 
-    async def ask(self, *question: Any) -> Answer | None:  # type: ignore[override]
+    async def ask(self, *question: Any) -> Answer | None:
         return await self._chat.ask(*question)

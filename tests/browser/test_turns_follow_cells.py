@@ -1,0 +1,133 @@
+from playwright.sync_api import expect
+
+AGENT = "agent = make()"
+A, B, C = (f"agent.run('{name}')" for name in "abc")
+
+
+def test_run_all_twice_costs_nothing_and_one_cell_twice_asks_anew(notebook):
+    book = notebook(AGENT, A, B)
+    book.run_all()
+    book.run_all()
+    assert book.value("[said(agent), agent.model.requests]") == [["a", "b"], []]
+    expect(book.output(2).locator(".omni-head")).to_contain_text("replayed")
+    book.run(2)
+    assert book.value("[said(agent), len(agent.model.requests)]") == [["a", "b"], 1]
+    expect(book.output(2)).to_contain_text("1 earlier turn set aside")
+
+
+def test_a_loop_that_gets_shorter_leaves_no_turn_behind(notebook):
+    book = notebook(AGENT, "for word in 'xyz': agent.run(word)")
+    book.run_all()
+    expect(book.output(1).locator(".omni-run")).to_have_count(3)
+    book.edit(1, "for word in 'xy': agent.run(word)")
+    book.run(1)
+    assert book.value("said(agent)") == ["x", "y"]
+
+
+def test_cells_out_of_order_are_turns_in_the_order_they_ran(notebook):
+    book = notebook(AGENT, A, B, C, "agent.context")
+    book.run(0, 3, 1, 2)
+    assert book.value("said(agent)") == ["c", "a", "b"]
+    book.run(1, 4)
+    assert book.value("said(agent)") == ["c", "a"]
+    counts = [book.cells()[index]["execution_count"] for index in (3, 1)]
+    expect(book.output(4).get_by_text("cell [")).to_have_text([f"cell [{n}]" for n in counts])
+
+
+def test_a_deleted_cells_turn_stays_until_an_earlier_cell_runs(notebook):
+    book = notebook(AGENT, A, B, C)
+    book.run_all()
+    book.select(2)
+    book.command("notebook:delete-cell")
+    book.wait()
+    book.run(2)
+    assert book.value("said(agent)") == ["a", "b", "c"]
+    book.run(1, 2)
+    assert book.value("said(agent)") == ["a", "c"]
+
+
+def test_a_pasted_cell_is_another_turn(notebook):
+    book = notebook(AGENT, A)
+    book.run_all()
+    for command in ("notebook:copy-cell", "notebook:paste-cell-below"):
+        book.command(command)
+        book.wait()
+    book.run(2)
+    assert book.value("said(agent)") == ["a", "a"]
+
+
+def test_an_agent_built_in_the_cell_has_one_turn_however_often_it_runs(notebook):
+    book = notebook(f"agent = make(session=test)\n{A}")
+    book.run(0, 0, 0)
+    assert book.value("[said(agent), len(agent.history)]") == [["a"], 3]
+
+
+def test_a_renamed_and_restarted_notebook_replays_its_session(restartable):
+    book = restartable("agent = omni.Agent(ScriptedModel(echo), session='renamed')", A, B)
+    book.run_all()
+    book.rename("renamed.ipynb")
+    book.edit(3, C)
+    book.run(3)
+    book.restart()
+    book.run_all()
+    assert book.value("[said(agent), agent.model.requests]") == [["a", "c"], []]
+
+
+def test_a_run_is_drawn_once_in_its_cell_and_again_when_asked_for(notebook):
+    book = notebook(AGENT, A, f"run = {B}", "run")
+    book.run_all()
+    for index in (1, 2, 3):
+        [output] = book.cells()[index]["outputs"]
+        assert set(output["data"]) == {"text/html", "text/plain"}
+
+
+def test_a_started_run_draws_into_its_own_cell_while_others_run(notebook):
+    book = notebook(
+        "agent = make({'go': [call('hold')], 'also': 'Heard you.'})",
+        "run = agent.start('go')",
+        "agent.send('also this'); print('meanwhile')",
+        "release.set(); run.wait();",
+    )
+    book.run(0, 1)
+    expect(book.output(1).locator(".omni-call")).to_contain_text("running")
+    book.run(2, 3)
+    expect(book.output(1).locator(".omni-head")).to_contain_text("done")
+    expect(book.output(1).locator(".omni-text")).to_have_text("Heard you.")
+    assert [book.text(2), book.text(3)] == ["meanwhile", ""]
+
+
+def test_the_last_cells_are_sent_only_when_asked_for(notebook):
+    book = notebook(
+        f"%reload_ext omni_nb\n{AGENT}; helper = make()",
+        "'too old'",
+        "print('a private', 'note')",
+        "6 * 7",
+        "1 / 0",
+        "%%agent helper --cells 3\nWhy did that fail?",
+        A,
+    )
+    book.start_all()
+    book.wait()
+    book.value("0")  # the kernel takes cells again
+    for index in (5, 5, 6):
+        book.start(index)
+        book.wait()
+    first, second = book.value("[body['messages'] for body in helper.model.requests]")
+    assert first == second
+    sent = first[-1]["content"]
+    assert all(part in sent for part in ("a private note", "42", "ZeroDivisionError", "Why did"))
+    assert "too old" not in sent
+    assert book.value("said(agent)") == ["a"]
+
+
+def test_to_cell_adds_a_cell_that_runs_with_no_agent(notebook):
+    book = notebook(
+        "numbers = [3, 4]; agent = make([call('python', code='total = sum(numbers)'), 'Seven.'], "
+        "approver=lambda call: True); agent.share(numbers=numbers)",
+        f"run = {A}",
+        "run.to_cell(); del agent, total",
+    )
+    book.run_all()
+    assert book.cells()[3]["source"] == "total = sum(numbers)"
+    book.run(3)
+    assert book.value("total") == 7
