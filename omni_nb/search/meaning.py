@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent import futures
 from contextlib import contextmanager
 from itertools import islice
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from omni_nb.search.cache import EmbeddingCache
 from omni_nb.search.documents import PASSAGE_LENGTH, Progress, Report, Source, passages
-from omni_nb.search.embedders import Embedder, LocalEmbedder, unit_vectors
+from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit_vectors
 from omni_nb.search.snapshots import Snapshots
 from omni_nb.search.tokens import digest
 from omni_nb.search.vectors import VectorIndex, Vectors
@@ -23,6 +24,7 @@ _LEAST_DEPTH = 200  # the last of these shows how similar an unrelated passage i
 _QUICK_TO_LOAD = 50_000_000  # bytes: about 25,000 of MiniLM's vectors
 _PAUSE = 30.0  # seconds before a failed embedder is tried again
 _QUICK_FAILURE = 3.0
+_QUERY_PATIENCE = 1.0  # seconds
 
 
 class Meaning:
@@ -48,6 +50,7 @@ class Meaning:
         self._unsaved = 0
         self._paused_until = 0.0
         self._failed_slowly = False
+        self._slow_until = 0.0
 
     def catch_up(self, stopping: Callable[[], bool]) -> None:
         """Embed every document that has no vectors yet."""
@@ -100,9 +103,32 @@ class Meaning:
             model.reads(query) and (wait or model.downloaded)
         ):
             return None
+        if wait or isinstance(model, LocalEmbedder | HashingEmbedder):
+            return self._query_vector(query)
+        return self._prompt_query_vector(query)
+
+    def _query_vector(self, query: str) -> Vectors:
         with self._pausing_on_failure():
-            vector: Vectors = unit_vectors(model, [query[: 2 * PASSAGE_LENGTH]])[0]
+            vector: Vectors = unit_vectors(self._model, [query[: 2 * PASSAGE_LENGTH]])[0]
         return vector
+
+    def _prompt_query_vector(self, query: str) -> Vectors | None:
+        """A step is waiting, so a slow server is given up on, and left alone for a while."""
+        if time.monotonic() < self._slow_until:
+            return None
+        answer = futures.Future[Vectors]()
+
+        def ask() -> None:
+            try:
+                answer.set_result(self._query_vector(query))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=ask, daemon=True).start()
+        if futures.wait([answer], _QUERY_PATIENCE).done:
+            return answer.result()
+        self._slow_until = time.monotonic() + _PAUSE
+        return None
 
     def forget(self, ids: Collection[int], revision: int) -> None:
         with self._lock:
