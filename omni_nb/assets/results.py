@@ -17,6 +17,7 @@ from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Image, Result, Table
 
 TABLE_ROWS = 200  # sent to the model; a longer frame keeps its first and last rows
+STORED_CELLS = 500_000  # up to here, memory has every row
 DRAWN_ROWS, DRAWN_COLUMNS, DRAWN_CHARACTERS = 10, 20, 80
 
 _MAGIC = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
@@ -52,11 +53,13 @@ def to_result(value: Any) -> Result:
 
 
 def join(parts: list[Result]) -> Result:
+    abridged = any(part.whole for part in parts)
     return Result(
         "\n\n".join(part.text for part in parts),
         tuple(image for part in parts for image in part.images),
         tuple(table for part in parts for table in part.tables),
         any(part.is_error for part in parts),
+        "\n\n".join(part.whole or part.text for part in parts) if abridged else "",
     )
 
 
@@ -119,7 +122,10 @@ def _from_frame(frame: Any) -> Result:
     rows, columns = frame.shape
     labelled = frame.index.names != [None] or not _is(frame.index, "pandas", "RangeIndex")
     text = f"A table of {rows:,} rows and {columns:,} columns"
+    whole = ""
     if rows > TABLE_ROWS:
+        if frame.size <= STORED_CELLS:
+            whole = f"{text}:\n{frame.to_csv(index=labelled)}".rstrip()
         half = TABLE_ROWS // 2
         text += (
             f"; only the first and last {half} rows are shown:\n"
@@ -135,7 +141,7 @@ def _from_frame(frame: Any) -> Result:
         tuple(tuple(map(_cell, row)) for row in corner.itertuples(index=labelled, name=None)),
         (rows, columns),
     )
-    return Result(text.rstrip(), tables=(table,))
+    return Result(text.rstrip(), tables=(table,), whole=whole)
 
 
 def _cell(value: Any) -> str:

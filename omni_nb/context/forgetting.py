@@ -30,11 +30,10 @@ def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> 
     assert hit
     same_place = journal.select("session = ? AND number = ?", session, target.number)
     copies = [x for x in same_place if (other := hit_of(x)) and other.text == hit.text]  # replays
-    said = target.message.text if isinstance(target, e.ModelFinished) else hit.text
-    eraser = _Eraser(said, hit.text, f"[{handle(target.number)} ", copies, redo)
+    eraser = _Eraser(target, hit.text, copies, redo)
 
     suspects = {event.seq: event for event in copies}
-    for needle in filter(None, (eraser.mention, eraser.sought[:200])):
+    for needle in (*eraser.mentions, *(text[:200] for text in eraser.sought)):
         found = journal.select("+session = ? AND instr(data, ?)", session, to_json(needle)[1:-1])
         suspects |= {event.seq: event for event in found}
     for copy in copies:
@@ -42,9 +41,10 @@ def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> 
     for kind in ("Distilled", "EpochStarted", "ContextEdited"):
         later = journal.select("kind = ? AND session = ? AND seq > ?", kind, session, eraser.first)
         suspects |= {event.seq: event for event in later}
-    # A reworded request is a copy of its window, cut up in ways that cannot be searched for.
-    adapted = "kind = 'ModelStarted' AND session = ? AND seq > ? AND instr(data, '\"adapted\":')"
-    suspects |= {event.seq: event for event in journal.select(adapted, session, eraser.first)}
+    # These hold copies that are cut up in ways that cannot be searched for.
+    having = "kind = ? AND session = ? AND seq > ? AND instr(data, ?)"
+    for kind, name in (("ModelStarted", '"adapted":'), ("TurnStarted", '"not_undone":')):
+        suspects |= {x.seq: x for x in journal.select(having, kind, session, eraser.first, name)}
 
     cleaned = ((event, eraser.clean(event)) for _, event in sorted(suspects.items()))
     changed = [new for old, new in cleaned if new != old]
@@ -54,11 +54,9 @@ def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> 
 
 
 class _Eraser:
-    def __init__(
-        self, said: str, text: str, mention: str, copies: list[e.Event], redo: Redo
-    ) -> None:
-        self.sought = said if len(said) >= SHORTEST_SOUGHT else ""
-        self.mention = mention  # how a quote of it begins
+    def __init__(self, target: e.Said, text: str, copies: list[e.Event], redo: Redo) -> None:
+        self.sought = [form for form in _forms(target, text) if len(form) >= SHORTEST_SOUGHT]
+        self.mentions = tuple(f"[{handle(target.number)}{end}" for end in " ]")  # a quote's start
         self.first = copies[0].seq
         self._seqs, self._redo = {copy.seq for copy in copies}, redo
         self._replies = {x.span[:12] for x in copies if isinstance(x, e.ModelFinished)}
@@ -92,14 +90,21 @@ class _Eraser:
         match event:
             case e.Recalled():
                 return replace(event, text=self._other_quotes(event.text), key="")
-            case e.ToolFinished() if (
-                event.name in READING_TOOLS and self.mention in event.result.text
+            case e.ToolFinished() if event.name in READING_TOOLS and any(
+                mention in event.result.text for mention in self.mentions
             ):
                 return replace(event, result=Result(FORGOTTEN), key="")
             case e.ModelStarted() if event.seq > self.first:
                 return replace(event, adapted=None)
-            case e.ToolStarted() | e.Decided() | e.ApprovalRequested():
-                return replace(event, arguments={}) if event.span[:12] in self._replies else event
+            case e.ToolStarted() if event.span[:12] in self._replies:
+                return replace(event, arguments={})
+            case e.Decided() if event.span[:12] in self._replies:
+                decision = replace(event.decision, arguments=None)
+                return replace(event, arguments={}, decision=decision)
+            case e.ApprovalRequested() if event.span[:12] in self._replies:
+                return replace(event, arguments={}, repeat=None)
+            case e.TurnStarted() if self._replies and event.seq > self.first:
+                return replace(event, not_undone=tuple(map(self._other_call, event.not_undone)))
             case e.ContextEdited() if event.seq > self.first:
                 return replace(event, text=self._other_lines(event.text))
             case e.Distilled() | e.EpochStarted() if event.seq > self.first:
@@ -121,7 +126,11 @@ class _Eraser:
         )
 
     def _other_quotes(self, text: str) -> str:
-        return "\n".join(line for line in text.split("\n") if not line.startswith(self.mention))
+        return "\n".join(line for line in text.split("\n") if not line.startswith(self.mentions))
+
+    def _other_call(self, call: str) -> str:
+        name, _, arguments = call.partition("(")
+        return call if self._words.isdisjoint(_telling_words(arguments)) else f"{name}()"
 
     def _other_lines(self, text: str) -> str:
         """Notes put things in other words, so any line that shares a telling word goes."""
@@ -129,15 +138,25 @@ class _Eraser:
         return "\n".join(line for line in lines if self._words.isdisjoint(_telling_words(line)))
 
     def _without_text(self, value: Any) -> Any:
-        if isinstance(value, str):  # a call's arguments hold it as JSON
-            return value.replace(self.sought, FORGOTTEN).replace(
-                to_json(self.sought)[1:-1], FORGOTTEN
-            )
+        if isinstance(value, str):
+            for text in self.sought:  # a call's arguments hold it as JSON
+                value = value.replace(text, FORGOTTEN).replace(to_json(text)[1:-1], FORGOTTEN)
+            return value
         if isinstance(value, list):
             return [self._without_text(each) for each in value]
         if isinstance(value, dict):
             return {k: v if k in _STRUCTURE else self._without_text(v) for k, v in value.items()}
         return value
+
+
+def _forms(target: e.Said, text: str) -> list[str]:
+    """The ways in which other events may hold all of a message."""
+    match target:
+        case e.ModelFinished():
+            return [target.message.text]
+        case e.ToolFinished() if target.result.whole:
+            return [text, target.result.text]
+    return [text]
 
 
 def _telling_words(text: str) -> set[str]:

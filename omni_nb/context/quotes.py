@@ -68,6 +68,11 @@ def shortened(text: str, tokens: int) -> str:
     return text
 
 
+def abridged(message: Message, name: str) -> Message:
+    hint = f'[To see every row: read_memory(id="{name}"), with offset= or find="words".]'
+    return replace(message, text=f"{message.text}\n{hint}")
+
+
 def clip(message: Message, characters: int, name: str) -> Message:
     text, head = message.text, characters * 2 // 3
     if len(text) > characters:

@@ -127,9 +127,13 @@ class Recall:
         for event in journal.select(condition, session, sent):
             assert isinstance(event, e.Distilled)
             hits = list(filter(None, map(hit_of, journal.at(event.evicted))))
+            mark = e.Archived(session=session, archive=archive.name, through=event.seq)
             if hits and event.turn in self.branch.turns:
-                archive._store(session, hits)
-            journal.append(e.Archived(session=session, archive=archive.name, through=event.seq))
+                mark.key = event.key and digest(archive.name.encode(), event.key.encode())
+                # A server would keep a second copy of what Run All distils again.
+                if not (archive.is_remote and journal.with_key(e.Archived, mark.key)):
+                    archive._store(session, hits)
+            journal.append(mark)
             return True
         return False
 

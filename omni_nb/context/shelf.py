@@ -33,7 +33,7 @@ def hit_of(event: e.Event) -> Hit | None:
         case e.Remembered():
             text, speaker, time, id = event.text, event.speaker, event.at, event.id
         case e.ToolFinished() if event.name not in READING_TOOLS:
-            text, speaker = event.result.text, "tool"
+            text, speaker = event.result.whole or event.result.text, "tool"
         case e.TurnStarted() | e.MessageSent() | e.ModelFinished():
             calls = tuple(call for call in event.message.calls if call.name not in READING_TOOLS)
             text, speaker = replace(event.message, calls=calls).as_text(), event.message.role

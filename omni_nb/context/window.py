@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
-from omni_nb.context.quotes import clip, handle
+from omni_nb.context.quotes import abridged, clip, handle
 from omni_nb.core import events as e
 from omni_nb.core.messages import Message, Request
 from omni_nb.core.tokens import estimate
@@ -29,13 +29,17 @@ class Entry:
     message: Message
     number: int = 0  # recalled text has none
     clipped_to: int = 0  # characters, if the model gets only the message's two ends
-    whole: Message | None = None  # when it is clipped
+    whole: Message | None = None  # when the model gets less
 
     @classmethod
     def of(cls, event: e.Event) -> Entry:
         if isinstance(event, e.Recalled):
             return cls(event.seq, event.turn, Message("user", event.text))
         assert isinstance(event, e.TurnStarted | e.MessageSent | e.ModelFinished | e.ToolFinished)
+        if isinstance(event, e.ToolFinished) and event.result.whole:
+            whole = replace(event, result=replace(event.result, text=event.result.whole)).message
+            shown = abridged(event.message, handle(event.number))
+            return cls(event.seq, event.turn, shown, event.number, whole=whole)
         return cls(event.seq, event.turn, event.message, event.number)
 
     def clipped(self, characters: int) -> Entry:
@@ -141,6 +145,7 @@ class Window:
         self.queue.append(entry)
         self.call_ids.update(call.id for call in entry.message.calls)
         self._queue_tokens += entry.message.tokens
+        self.has_overflowed = self.has_overflowed or entry.whole is not None
 
     def _add_reply(self, event: e.ModelFinished) -> None:
         self.calibration = self.calibration.after(self._estimate_sent, event.usage.input_tokens)

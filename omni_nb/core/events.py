@@ -194,6 +194,7 @@ class LimitLearned(Event):
 
     model: str
     tokens: int
+    key: str = ""  # how a frozen replay finds it
 
 
 @dataclass(kw_only=True)
@@ -271,6 +272,7 @@ class Forgotten(Event):
 class Archived(Event):
     archive: str
     through: int  # the seq of the last distillation whose messages it has
+    key: str = ""  # of that distillation, so that a replay of it is not sent again
 
 
 @dataclass(kw_only=True)

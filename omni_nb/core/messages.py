@@ -148,3 +148,4 @@ class Result:
     images: tuple[Image, ...] = ()
     tables: tuple[Table, ...] = ()
     is_error: bool = False
+    whole: str = ""  # for memory, when the text leaves out rows

@@ -115,8 +115,9 @@ class TurnRecord:
 
     @property
     def is_new(self) -> bool:
-        """Nothing has been sent or recalled for it yet."""
-        return not self.steps and not any(isinstance(x, e.Recalled) for x in self.upkeep)
+        """It has had no reply yet, and nothing has been recalled for it."""
+        answered = any(step.finished and step.finished.number for step in self.steps)
+        return not answered and not any(isinstance(x, e.Recalled) for x in self.upkeep)
 
     def unanswered(self) -> list[CallRecord]:
         return [call for step in self.steps[-1:] for call in step.calls if not call.finished]

@@ -9,7 +9,7 @@ from typing import Literal
 
 from omni_nb.core.calls import Repeat
 from omni_nb.core.errors import OmniError
-from omni_nb.core.events import Origin, ToolFinished, ToolStarted
+from omni_nb.core.events import LimitLearned, ModelFinished, Origin, ToolFinished, ToolStarted
 from omni_nb.core.host import Cell
 from omni_nb.journal.branch import same_place
 from omni_nb.journal.record import CallRecord
@@ -72,6 +72,12 @@ class Replay:
         if not found and self.mode == "frozen":
             raise frozen_miss("this request")
         return found[0] if found else None
+
+    def refusal(self, request_digest: str) -> LimitLearned | None:
+        """What came of this request being too long. Only a frozen run does not try it again."""
+        if self.mode != "frozen" or self.journal.with_key(ModelFinished, f"{request_digest}#1"):
+            return None
+        return next(iter(self.journal.with_key(LimitLearned, request_digest)), None)
 
     def result(self, call: CallRecord) -> ToolFinished | None:
         found = self.journal.with_key(ToolFinished, result_key(call))

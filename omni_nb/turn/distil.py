@@ -24,9 +24,11 @@ _UNSEEN = Deltas(lambda text: None, lambda thinking: None)
 def split(queue: list[Entry], turn: str, room: int) -> tuple[list[Entry], list[Entry]]:
     """Those that go and those that stay, given the tokens that may stay.
 
-    A reply and its results go or stay together. What the user asked in this turn always stays.
+    A reply and its results go or stay together. What the user asked in this turn always stays,
+    and so does what was recalled for it, unless there is no room at all.
     """
-    stays = {entry.seq for entry in queue if entry.turn == turn and entry.message.role == "user"}
+    asked = (entry for entry in queue if entry.turn == turn and entry.message.role == "user")
+    stays = {entry.seq for entry in asked if entry.number or room}
     group: list[Entry] = []
     for entry in reversed(queue):
         group.append(entry)
@@ -42,10 +44,7 @@ def split(queue: list[Entry], turn: str, room: int) -> tuple[list[Entry], list[E
 
 async def distil(turn: Turn, leaving: list[Entry], staying: list[Entry]) -> None:
     began, window, model = time.monotonic(), turn.window, turn.settings.distiller
-    before, limit = (
-        Notes(window.working_context, window.summary),
-        summaries.section_limit(turn.budget),
-    )
+    before, limit = Notes(window.working_context, window.summary), turn.section_limit
     lines = summaries.transcript_lines([entry.message for entry in leaving if entry.number])
     material = to_json([model and model.name, limit, *astuple(before), lines])
     key = turn.replay.key(digest(material.encode()))

@@ -7,7 +7,6 @@ import threading
 import time
 
 from omni_nb.context import quotes
-from omni_nb.context.summaries import section_limit
 from omni_nb.context.window import Entry
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -36,7 +35,7 @@ async def fit(turn: Turn) -> None:
     """Afterwards the window is within its budget, or the error says what is too large."""
     _start_epoch(turn)
     for entry in _newest_results(turn):
-        if turn.corrected(entry.message.tokens) > turn.budget * LONGEST_RESULT:
+        if turn.corrected(estimate(entry.message.text)) > turn.budget * LONGEST_RESULT:
             _clip(turn, entry, turn.uncorrected(int(turn.budget * CLIPPED)))
     await _make_room(turn)
     if turn.record.is_new and turn.has_memories:
@@ -47,7 +46,7 @@ async def fit(turn: Turn) -> None:
 
 def _start_epoch(turn: Turn) -> None:
     equip(turn)
-    window, limit = turn.window, section_limit(turn.budget)
+    window, limit = turn.window, turn.section_limit
     here = {entry.seq for entry in window.queue} if turn.pins else set()
     pins = [quotes.quote(pin, limit) for pin in turn.pins if pin._seq not in here]
     # The limits bite here only when the budget has shrunk since the notes were written.
@@ -140,11 +139,12 @@ def _too_large(turn: Turn) -> ContextOverflow:
     sizes = {name: turn.corrected(size) for name, size in turn.window.estimates().items()}
     largest = sorted(turn.window.epoch.tools, key=lambda tool: -tool.tokens)[:5]
     tools = ", ".join(f"{tool.name} {turn.corrected(tool.tokens):,}" for tool in largest)
+    added = f", and their examples {turn.reserved:,}" if turn.reserved else ""
     return ContextOverflow(
         f"The instructions take {sizes['system_instructions']:,} tokens and the tool schemas "
-        f"{sizes['tool_schemas']:,}{f' (the largest: {tools})' if tools else ''}, which leaves too "
-        f"little of a budget of {turn.budget:,} for the conversation. Raise context_tokens=, "
-        "shorten the instructions, or give the agent fewer tools."
+        f"{sizes['tool_schemas']:,}{f' (the largest: {tools})' if tools else ''}{added}, which "
+        f"leaves too little of a budget of {turn.budget + turn.reserved:,} for the conversation. "
+        "Raise context_tokens=, shorten the instructions, or give the agent fewer tools."
     )
 
 
@@ -164,7 +164,7 @@ async def _recall(turn: Turn) -> None:
 def _best_matches(turn: Turn) -> str:
     window, started = turn.window, turn.record.started
     assert started
-    here = {x.seq for x in window.queue if not x.clipped_to} | {pin._seq for pin in turn.pins}
+    here = {x.seq for x in window.queue if not x.whole} | {pin._seq for pin in turn.pins}
     question = started.prompt or started.message.text
     hits = turn.memory.search(question, 2 * RECALLED_HITS, wait=False, without=here | {started.seq})
     free = turn.uncorrected(max(turn.budget - window.tokens(), turn.budget // 25))

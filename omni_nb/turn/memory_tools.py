@@ -11,7 +11,6 @@ from omni_nb.assets.function import Tool, tool
 from omni_nb.assets.registry import Registry
 from omni_nb.context import quotes
 from omni_nb.context.shelf import hit_of
-from omni_nb.context.summaries import section_limit
 from omni_nb.core import events as e
 from omni_nb.core.errors import ToolError
 from omni_nb.core.threads import read_on_engine
@@ -19,14 +18,14 @@ from omni_nb.core.tokens import estimate
 from omni_nb.turn.state import Turn, current_scope
 
 HITS = 8
-SMALLEST_BUDGET = 1000  # below it, the schemas would crowd out the conversation
+SMALLEST_BUDGET, LEAST_ROOM = 1000, 600  # below these, the schemas would crowd out the conversation
 
 
 def equip(turn: Turn) -> None:
     """Add the tools once there is something to recall, or if the user asked for them."""
     wanted = turn.settings.memory_tools
     if wanted is None:
-        wanted = turn.has_memories and turn.budget >= SMALLEST_BUDGET
+        wanted = turn.has_memories and turn.budget >= SMALLEST_BUDGET and turn.room >= LEAST_ROOM
     if wanted and not turn.is_equipped:
         own = turn.settings.registry
         extra = [each for each in _tools() if each.name not in own]
@@ -58,7 +57,8 @@ def search_memory(query: str = "", since: str = "", until: str = "") -> str:
     if since or until:
         period = _moment(since or "1971-01-01", time.min), _moment(until or "2999-01-01", time.max)
     if query.strip():
-        asked = {turn.record.started.seq} if turn.record.started else set()
+        here = (entry for entry in list(turn.window.queue) if entry.turn == turn.record.id)
+        asked = {entry.seq for entry in here if entry.message.role == "user" and not entry.whole}
         hits = turn.memory.search(query, HITS, wait=False, period=period, without=asked)
     elif period:
         hits = turn.memory.during(period, HITS)
@@ -112,7 +112,7 @@ def edit_working_context(new: str, old: str = "") -> str:
     turn = _turn()
 
     def edit() -> None:
-        text, limit = turn.window.working_context, section_limit(turn.budget)
+        text, limit = turn.window.working_context, turn.section_limit
         if old and old not in text:
             raise ToolError(f"The working context does not have {old!r}. Copy it exactly.")
         text = (text.replace(old, new, 1) if old else f"{text}\n{new}").strip()

@@ -13,7 +13,7 @@ from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall
 from omni_nb.core.model import Deltas
-from omni_nb.journal.replay import digest
+from omni_nb.journal.replay import digest, frozen_miss
 from omni_nb.turn.fit import fit
 from omni_nb.turn.state import Turn
 
@@ -26,35 +26,53 @@ class OutOfTokens(Exception):
 
 
 async def ponder(turn: Turn, *, must_answer: bool) -> None:
-    for retries_left in reversed(range(OVERFLOW_TRIES)):
-        await fit(turn)
+    known, refusal = turn.window.limit, None
+    for _ in range(OVERFLOW_TRIES):
         try:
-            return await _request(turn, must_answer)
-        except ContextOverflow as refusal:
-            if not retries_left:
-                raise
-            _learn_limit(turn, refusal)
-    return None
+            started, request, body = await _prepare(turn, must_answer)
+        except ContextOverflow as error:
+            refusal = ContextOverflow(f"{refusal} {error}") if refusal else error
+            break
+        if learned := turn.replay.refusal(started.digest):
+            _learn_limit(turn, started, learned.tokens)
+            continue
+        try:
+            return await _request(turn, started, request, body)
+        except ContextOverflow as error:
+            # The reply needs room too. And if we counted less than the limit, we counted low.
+            refusal, stated, sent = error, error.limit, started.tokens
+            tokens = stated * 0.85 if stated and stated < sent else sent * 0.75
+            _learn_limit(turn, started, int(tokens))
+    if turn.window.limit != known:  # sending less did not help, so it must not cramp later turns
+        turn.writer.emit(e.LimitLearned(model=known[0], tokens=known[1]))
+    raise refusal or frozen_miss("a reply to this request")
 
 
-def _learn_limit(turn: Turn, refusal: ContextOverflow) -> None:
-    # The reply needs room too. And if we counted fewer tokens than the limit, we counted low.
-    refused, stated = turn.window.tokens(), refusal.limit
-    tokens = int(stated * 0.85 if stated and stated < refused else refused * 0.75)
-    name = turn.settings.model.name
-    turn.writer.emit(e.LimitLearned(model=name, tokens=tokens))
+def _learn_limit(turn: Turn, refused: e.ModelStarted, tokens: int) -> None:
+    name = refused.model
+    turn.writer.emit(e.LimitLearned(model=name, tokens=tokens, key=refused.digest))
     turn.writer.notice(f"The request was too long for {name}, so the budget is now {tokens:,}.")
 
 
-async def _request(turn: Turn, must_answer: bool) -> None:
+async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Request, bytes]:
+    """A request that is within the budget, also as it is reworded for this model."""
     model, window = turn.settings.model, turn.window
-    plain = window.request(must_answer)
-    request = model.adapt(plain)
-    adapted = None if request is plain else request
-    estimate = estimate_request(adapted) if adapted else sum(window.estimates().values())
-    tokens = window.calibration.correct(estimate)
-    _check_size(turn, tokens)
-
+    for _ in range(OVERFLOW_TRIES):
+        await fit(turn)
+        plain = window.request(must_answer)
+        request = model.adapt(plain)
+        adapted = None if request is plain else request
+        estimate = estimate_request(adapted) if adapted else sum(window.estimates().values())
+        tokens, budget = window.calibration.correct(estimate), turn.budget + turn.reserved
+        if tokens <= budget:
+            break
+        turn.reserved = tokens - window.tokens()
+    else:
+        raise ContextOverflow(
+            f"The request needs about {tokens:,} tokens, and the budget is {budget:,}. "
+            "Raise context_tokens=, or give the tools shorter examples."
+        )
+    _check_allowance(turn, tokens)
     body = model.encode(request)
     started = e.ModelStarted(
         model=model.name,
@@ -62,10 +80,14 @@ async def _request(turn: Turn, must_answer: bool) -> None:
         digest=digest(model.name.encode(), body),
         estimate=estimate,
         tokens=tokens,
-        budget=turn.budget,
+        budget=budget,
         must_answer=must_answer,
         adapted=adapted,
     )
+    return started, request, body
+
+
+async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: bytes) -> None:
     key = turn.replay.key(started.digest)
     recorded = turn.replay.recorded(e.ModelFinished, key)
     span = os.urandom(6).hex() + "0000"  # the zeros leave room to number its calls
@@ -84,7 +106,7 @@ async def _request(turn: Turn, must_answer: bool) -> None:
             )
             raise
     exchange.flush()
-    _notice_truncation(turn, estimate, reply.usage.input_tokens)
+    _notice_truncation(turn, started.estimate, reply.usage.input_tokens)
     finished = e.ModelFinished(
         message=_with_call_ids(turn, reply.message),
         usage=reply.usage,
@@ -95,13 +117,8 @@ async def _request(turn: Turn, must_answer: bool) -> None:
     turn.writer.emit(finished, span)
 
 
-def _check_size(turn: Turn, tokens: int) -> None:
+def _check_allowance(turn: Turn, tokens: int) -> None:
     allowance = turn.settings.rules.tokens
-    if tokens > turn.budget:  # the window fits, but not as it was reworded for this model
-        raise ContextOverflow(
-            f"The request needs about {tokens:,} tokens, and the budget is {turn.budget:,}. "
-            "Raise context_tokens=, or give the tools shorter examples."
-        )
     if allowance is not None and turn.record.tokens + tokens > allowance:
         raise OutOfTokens(
             f"Used {turn.record.tokens:,} of a budget of {allowance:,} tokens, and the next "

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from omni_nb.assets.registry import Registry
 from omni_nb.context.quotes import Hit
 from omni_nb.context.recall import Recall
+from omni_nb.context.summaries import section_limit
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message, ToolSpec
 from omni_nb.core.model import Model
 from omni_nb.core.threads import Caller, engine, to_the_end
+from omni_nb.core.tokens import estimate
 from omni_nb.gate.approval import Approver, Gate
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
@@ -68,6 +70,7 @@ class Turn:
     pins: list[Hit] = field(default_factory=list)
     has_notes: bool = False
     is_equipped: bool = False  # with the memory tools
+    reserved: int = 0  # tokens that the model adds when it rewords a request
 
     @property
     def record(self) -> TurnRecord:
@@ -79,7 +82,18 @@ class Turn:
 
     @property
     def budget(self) -> int:
-        return self.window.budget(self.settings.model.name, self.settings.budget)
+        return self.window.budget(self.settings.model.name, self.settings.budget) - self.reserved
+
+    @property
+    def room(self) -> int:
+        """What the instructions and the schemas leave, in our tokens."""
+        fixed = estimate(self.settings.instructions) + sum(tool.tokens for tool in self.tools)
+        # Rounded, because what follows from this must not change with every count.
+        return self.budget // max(round(self.window.calibration.ratio), 1) - fixed
+
+    @property
+    def section_limit(self) -> int:
+        return max(min(section_limit(self.budget), self.room // 5), 1)
 
     @property
     def has_memories(self) -> bool:
