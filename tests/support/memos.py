@@ -1,0 +1,62 @@
+"""A self-hosted MemOS server on loopback. It matches by shared words, and can be taken down."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class MemOSServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.memories, self.authorizations, self.is_down = [], set(), False
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def texts(self):
+        return [memory["memory"] for memory in self.memories]
+
+    def add(self, user_id, messages, session_id=None, async_mode="async"):
+        metadata = {"user_id": user_id, "session_id": session_id}
+        for message in messages if async_mode == "sync" else ():
+            id = f"memory-{len(self.memories)}"
+            self.memories.append({"id": id, "memory": message["content"], "metadata": metadata})
+        return []
+
+    def search(self, user_id, query, top_k=10):
+        def shared(memory):
+            return len(_words(query) & _words(memory["memory"]))
+
+        own = [each for each in self.memories if each["metadata"]["user_id"] == user_id]
+        best = sorted(filter(shared, own), key=shared, reverse=True)[:top_k]
+        return {"text_mem": [{"cube_id": user_id, "memories": best}]}
+
+
+def _words(text):
+    return set(re.findall(r"\w{4,}", text.lower()))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.authorizations.add(self.headers["authorization"])
+        action = {"/product/add": server.add, "/product/search": server.search}.get(self.path)
+        status = 503 if server.is_down else 200 if action else 404
+        data = action(**request) if status == 200 else None
+        body = json.dumps({"code": status, "message": "", "data": data}).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
