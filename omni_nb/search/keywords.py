@@ -81,6 +81,7 @@ class KeywordIndex:
     def __init__(self, saved: Mapping[str, Ints] | None = None) -> None:
         arrays = dict(saved or {})
         self._lengths = array("i", arrays.pop("lengths").tobytes() if saved else b"")
+        self._total_length = int(np.sum(self._lengths))
         self.postings = Postings(**arrays)
         self.pending: list[Counter[str]] = []  # the last rows, which DuckDB has yet to see
 
@@ -92,6 +93,7 @@ class KeywordIndex:
     def add(self, terms: Sequence[str]) -> None:
         self.pending.append(Counter(terms))
         self._lengths.append(len(terms))
+        self._total_length += len(terms)
 
     def build(self) -> None:
         self.install(self.postings.extended(self.pending, self.built), len(self.pending))
@@ -105,6 +107,7 @@ class KeywordIndex:
         keep = ~np.isin(self.postings.rows, rows)
         self.postings = Postings.grouped(*(column[keep] for column in self.postings.entries()))
         for row in rows.tolist():
+            self._total_length -= self._lengths[row]
             self._lengths[row] = 0
             if row >= self.built:
                 self.pending[row - self.built] = Counter()
@@ -112,7 +115,7 @@ class KeywordIndex:
     def score(self, terms: Iterable[str], k1: float = 1.2, b: float = 0.75) -> list[TermScores]:
         """Each term's share of DuckDB's `match_bm25`, for the rows that have the term."""
         lengths = np.array(self._lengths, np.int32)
-        average = lengths.mean() if lengths.any() else 1.0
+        average = self._total_length / len(lengths) if self._total_length else 1.0
         scored = []
         for term in terms:
             rows, counts = self._find(term)

@@ -70,7 +70,7 @@ class VectorIndex:
     ) -> dict[int, float]:
         """The similarities of the k nearest allowed labels, best first."""
         # Most filters pass most labels, and then it is enough to look a little further.
-        reach = k * 3 // 2 if allowed else k
+        reach = k * 5 // 4 if allowed else k
         found = self._labels(self._nearest_nodes(vector, reach), k, allowed)
         if allowed is None or len(found) == k or reach >= len(self._labels_of):
             return found
