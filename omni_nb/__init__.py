@@ -9,40 +9,73 @@ if TYPE_CHECKING:
     from typing import Any
 
     from omni_nb.agent import Agent, ask
+    from omni_nb.assets.command import Command
     from omni_nb.assets.function import Tool, tool
+    from omni_nb.assets.mcp import MCP, load_mcp
+    from omni_nb.assets.registry import Registry
+    from omni_nb.assets.remote import RemoteAgent
+    from omni_nb.assets.skills import Skill, load_skills
+    from omni_nb.assets.toolbox import Toolbox
     from omni_nb.context.archive import MemOS
     from omni_nb.core.calls import Decision
     from omni_nb.core.errors import OmniError
-    from omni_nb.models.connect import connect
+    from omni_nb.core.model import Model
+    from omni_nb.goals import research
+    from omni_nb.models.connect import connect, register_provider
     from omni_nb.runs.run import Run
     from omni_nb.search.endpoints import EndpointEmbedder
+    from omni_nb.trace.export import trace_to
 
 __all__ = [
+    "MCP",
     "Agent",
+    "Command",
     "Decision",
     "EndpointEmbedder",
     "MemOS",
+    "Model",
     "OmniError",
+    "Registry",
+    "RemoteAgent",
     "Run",
+    "Skill",
     "Tool",
+    "Toolbox",
     "ask",
     "connect",
+    "load_mcp",
+    "load_skills",
+    "register_provider",
+    "research",
     "tool",
+    "trace_to",
 ]
 
 _HOMES = {
     "Agent": "agent",
+    "Command": "assets.command",
     "Decision": "core.calls",
     "EndpointEmbedder": "search.endpoints",
+    "MCP": "assets.mcp",
     "MemOS": "context.archive",
+    "Model": "core.model",
     "OmniError": "core.errors",
+    "Registry": "assets.registry",
+    "RemoteAgent": "assets.remote",
     "Run": "runs.run",
+    "Skill": "assets.skills",
     "Tool": "assets.function",
+    "Toolbox": "assets.toolbox",
     "ask": "agent",
     "connect": "models.connect",
+    "load_mcp": "assets.mcp",
+    "load_skills": "assets.skills",
+    "register_provider": "models.connect",
+    "research": "goals",
     "tool": "assets.function",
+    "trace_to": "trace.export",
 }
-_MODULES = ("events", "policies", "testing", "toolkit")
+_MODULES = ("evals", "events", "policies", "serve", "teams", "testing", "toolkit")
 
 
 def __getattr__(name: str) -> "Any":

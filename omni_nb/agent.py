@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
+from omni_nb.assets.kit import Kit
 from omni_nb.assets.registry import Registry
 from omni_nb.context.archive import MemOS
 from omni_nb.context.shelf import Shelf
@@ -80,7 +81,7 @@ class Agent:
         name: str = "agent",
         description: str = "",
         instructions: str = "",
-        assets: Iterable[Any] = (),
+        assets: Iterable[Any] | Registry = (),
         session: str | None = None,
         context_tokens: int | None = None,
         distiller: str | Model | None = None,
@@ -101,7 +102,7 @@ class Agent:
             name,
             self.model,
             instructions,
-            Registry(assets),
+            Kit(assets if isinstance(assets, Registry) else Registry(assets, embedder=embedder)),
             Rules(policies),
             approver,
             tuple(hooks) if isinstance(hooks, Iterable) else (hooks,),
@@ -211,7 +212,9 @@ class Agent:
             "name": self.name,
             "description": self.description,
             "instructions": base.instructions,
-            "assets": base.registry.assets,
+            "assets": base.kit.registry._copy(
+                changes.get("embedder", self._memory_options["embedder"])
+            ),
             "context_tokens": base.context_tokens,
             "max_steps": base.max_steps,
             "approver": base.approver,
@@ -273,7 +276,7 @@ class Agent:
             instructions="\n\n".join(
                 filter(None, [self._base.instructions, self._shared.describe()])
             ),
-            registry=self._shared.equip(self._base.registry),
+            kit=self._shared.equip(self._base.kit),
         )
 
     def _budget(self) -> int:
@@ -301,7 +304,7 @@ class Agent:
             record = latest if latest and latest.id == turn else None
             if run and (record is None or run._record is record):
                 return run
-            settings = replace(self._base, registry=self._shared.equip(self._base.registry))
+            settings = replace(self._base, kit=self._shared.equip(self._base.kit))
             return self._make_run(record or conversation.record_of(turn), settings)
 
         return read_on_engine(find)

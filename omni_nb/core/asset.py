@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from omni_nb.core.calls import Capability
 from omni_nb.core.messages import Example, Json
+from omni_nb.core.model import ReportProgress
 from omni_nb.core.threads import Caller
 
 
@@ -17,6 +19,7 @@ class CallContext:
 
     caller: Caller
     span: str
+    progress: ReportProgress  # any thread may call it
     # Whether sync code should borrow the caller's thread, where it can use that thread's objects.
     on_caller: bool = False
 
@@ -27,6 +30,10 @@ class Asset(ABC):
     name: str
     description: str
     parameters: Json  # a JSON Schema
+    kind: str = "function"
+    source: str = ""  # where it comes from, such as a server's name
+    # Assets folded behind this one. They join the window once it has been called.
+    members: Sequence[Any] = ()
     unsafe: bool = False
     core: bool = False
     timeout: float | None = None
@@ -47,3 +54,16 @@ class Asset(ABC):
     @abstractmethod
     async def call(self, arguments: Json, context: CallContext) -> Any:
         """Return any value. Raising is a result too."""
+
+
+class Source(ABC):
+    """Something whose assets are known only once it has started, such as a server."""
+
+    name: str
+
+    @abstractmethod
+    async def assets(self, notice: Callable[[str], None]) -> Sequence[Asset]:
+        """Asked on the engine before each step, so it gives the same object while nothing changes.
+
+        A failure is a `notice` for the user, and must not stop the run.
+        """

@@ -177,7 +177,8 @@ class ToolFinished(Said):
     def message(self) -> Message:
         text = f"{self.result.text}\n\n[{self.remark}]" if self.remark else self.result.text
         failed = self.outcome != "ok"
-        return Message("tool", text, self.result.images, call_id=self.call_id, is_error=failed)
+        images, loads = self.result.images, self.result.loads
+        return Message("tool", text, images, call_id=self.call_id, is_error=failed, loads=loads)
 
 
 @dataclass(kw_only=True)

@@ -39,6 +39,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # the call that a tool message answers
     is_error: bool = False
+    loads: tuple[str, ...] = ()  # the tools that a tool message brought into the window
     # What a provider wants back untouched (reasoning, signatures), with the model it came from.
     native: Json = field(default_factory=dict)
 
@@ -149,3 +150,4 @@ class Result:
     tables: tuple[Table, ...] = ()
     is_error: bool = False
     whole: str = ""  # for memory, when the text leaves out rows
+    loads: tuple[str, ...] = ()  # assets that join the window

@@ -122,9 +122,9 @@ class Run(Drawn):
 
     def to_cell(self) -> str | None:
         """Put the code and SQL that worked into a new cell. Outside a notebook, return them."""
-        registry = self._settings.registry
-        worked = [call for call in self.calls if call.status == "ok" and call.name in registry]
-        pieces = (registry.find(call.name).as_code(call.arguments) for call in worked)
+        kit = self._settings.kit
+        worked = [call for call in self.calls if call.status == "ok" and call.name in kit]
+        pieces = (kit.find(call.name).as_code(call.arguments) for call in worked)
         code = "\n\n".join(piece.strip("\n") for piece in pieces if piece)
         if not code:
             raise OmniError("This run has no Python or SQL that worked. See run.calls.")

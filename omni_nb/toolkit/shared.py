@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Mapping
 from typing import Any
 
-from omni_nb.assets.registry import Registry
+from omni_nb.assets.kit import Kit
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
 from omni_nb.toolkit.code import PythonTool
@@ -37,15 +37,14 @@ class Shared:
         heading = "The user has shared these live objects. Only samples of them are shown here."
         return "\n\n".join([heading, *parts]) if parts else ""
 
-    def equip(self, registry: Registry) -> Registry:
+    def equip(self, kit: Kit) -> Kit:
         if not self._objects.values:
-            return registry
-        assets: list[Asset] = [
-            asset.seeing(self._objects) if isinstance(asset, PythonTool) else asset
-            for asset in registry.assets
-        ]
-        if "python" not in registry:
+            return kit
+        assets: list[Asset] = []
+        if "python" not in kit.registry:
             assets.append(self._python)
-        if "sql" not in registry and self._objects.frames():
+        elif (entry := kit.entry("python")) and isinstance(entry.asset, PythonTool):
+            assets.append(entry.asset.seeing(self._objects))
+        if "sql" not in kit.registry and self._objects.frames():
             assets.append(self._sql)
-        return Registry(assets)
+        return kit.plus(assets)

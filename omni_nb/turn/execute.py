@@ -71,7 +71,7 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
     try:
         if call.reply.stop == "length":
             raise ToolError(_CUT_OFF)
-        asset = turn.settings.registry.find(call.call.name)
+        asset = turn.settings.kit.find(call.call.name, turn.tools)
         asset.check(parse_arguments(call.call.arguments))
     except Exception as error:
         _answer(turn, call, "error", from_error(error))
@@ -91,8 +91,8 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
 def _answer_from_record(turn: Turn, call: CallRecord) -> bool:
     if not call.reply.replayed and turn.replay.mode != "frozen":
         return False
-    registry, name = turn.settings.registry, call.call.name
-    rule = registry.find(name).on_replay if name in registry else None
+    entry = turn.settings.kit.entry(call.call.name)
+    rule = entry and entry.asset.on_replay
     wanted = rule == "reuse" or (turn.replay.mode == "frozen" and rule != "always run")
     found = turn.replay.result(call) if wanted else None
     if found is None or (found.waited and not call.decided):
@@ -217,7 +217,8 @@ async def _attempt(turn: Turn, ready: _Ready) -> tuple[Outcome, Result]:
     call, asset = ready.call, ready.asset
     seconds = min(filter(None, (asset.timeout, turn.settings.rules.tool_seconds)), default=None)
     # A caller that is stuck in a tool could not come back when the time is up.
-    context = CallContext(turn.caller, call.span, on_caller=ready.is_unsafe and seconds is None)
+    on_caller = ready.is_unsafe and seconds is None
+    context = CallContext(turn.caller, call.span, turn.report, on_caller)
     with _inside(turn, call) as scope:
         try:
             async with asyncio.timeout(seconds) as limit:

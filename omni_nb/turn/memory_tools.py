@@ -8,7 +8,6 @@ from datetime import date, datetime, time
 from functools import cache
 
 from omni_nb.assets.function import Tool, tool
-from omni_nb.assets.registry import Registry
 from omni_nb.context import quotes
 from omni_nb.context.shelf import hit_of
 from omni_nb.core import events as e
@@ -27,9 +26,9 @@ def equip(turn: Turn) -> None:
     if wanted is None:
         wanted = turn.has_memories and turn.budget >= SMALLEST_BUDGET and turn.room >= LEAST_ROOM
     if wanted and not turn.is_equipped:
-        own = turn.settings.registry
+        own = turn.settings.kit
         extra = [each for each in _tools() if each.name not in own]
-        turn.settings = replace(turn.settings, registry=Registry([*own.assets, *extra]))
+        turn.settings = replace(turn.settings, kit=own.plus(extra))
         turn.tools, turn.is_equipped = turn.settings.tools, True
 
 

@@ -7,7 +7,7 @@ from collections import deque
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from omni_nb.assets.registry import Registry
+from omni_nb.assets.kit import Kit
 from omni_nb.context.quotes import Hit
 from omni_nb.context.recall import Recall
 from omni_nb.context.summaries import section_limit
@@ -35,7 +35,7 @@ class Settings:
     name: str
     model: Model
     instructions: str
-    registry: Registry
+    kit: Kit
     rules: Rules
     approver: Approver
     hooks: tuple[Listener, ...]
@@ -51,8 +51,8 @@ class Settings:
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
-        find = self.registry.find
-        return tuple(t for t in self.registry.specs if self.rules.offers(t.name, find(t.name).name))
+        entries = self.kit.registry._entries | self.kit.own
+        return tuple(x.spec for n, x in entries.items() if self.rules.offers(n, x.asset.name))
 
 
 @dataclass
@@ -112,6 +112,7 @@ class Turn:
 
     async def prepare(self) -> None:
         await self.settings.model.prepare(self.report)
+        await self.settings.kit.registry._refresh(self.writer.notice)
         self.tools, self.pins = self.settings.tools, self.memory.pins()
         self.has_notes = bool(self.memory.shelf.last_note()[0])
 

@@ -1,0 +1,43 @@
+"""The assets that one turn can call: the registry's, and a few of our own."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from omni_nb.assets.registry import Entry, Registry
+from omni_nb.core.asset import Asset
+from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import ToolSpec
+
+SUGGESTIONS = 20
+
+
+@dataclass(frozen=True)
+class Kit:
+    registry: Registry
+    own: dict[str, Entry] = field(default_factory=dict)  # these are always in the window
+
+    def plus(self, assets: Iterable[Asset]) -> Kit:
+        """With these too, each in place of any other of its name."""
+        added = {
+            a.name: Entry(a, ToolSpec(a.name, a.description, a.parameters, a.examples))
+            for a in assets
+        }
+        return Kit(self.registry, self.own | added)
+
+    def entry(self, name: str) -> Entry | None:
+        entry = self.registry._entries.get(name)
+        return None if entry and not entry.is_on else self.own.get(name, entry)
+
+    def __contains__(self, name: str) -> bool:
+        return self.entry(name) is not None
+
+    def find(self, name: str, shown: Iterable[ToolSpec] = ()) -> Asset:
+        if entry := self.entry(name):
+            return entry.asset
+        names = [tool.name for tool in shown]
+        nearest = difflib.get_close_matches(name[:100], names, n=SUGGESTIONS, cutoff=0)
+        offer = f"Use one of: {', '.join(nearest)}." if nearest else "Answer without tools."
+        raise ToolError(f"There is no tool named {name!r:.100}. {offer}")
