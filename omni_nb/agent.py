@@ -6,9 +6,10 @@ import asyncio
 import queue
 import sys
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, Literal
 
 from omni_nb.assets.kit import Kit
@@ -60,7 +61,8 @@ class Agent:
     Args:
         model: "PROVIDER:NAME" or a Model. Omitted: the environment's, else the local model.
         assets: What the model may call: functions, and Tools.
-        session: A name to keep the conversation under, in $OMNI_HOME. Omitted: in memory.
+        session: A name to keep the conversation under, in $OMNI_HOME, or the Path of a file.
+            Omitted: in memory.
         context_tokens: The budget for one request.
         distiller: The model that summarises what leaves the window, or "extractive" for none.
             Omitted: the agent's own.
@@ -82,7 +84,7 @@ class Agent:
         description: str = "",
         instructions: str = "",
         assets: Iterable[Any] | Registry = (),
-        session: str | None = None,
+        session: str | Path | None = None,
         context_tokens: int | None = None,
         distiller: str | Model | None = None,
         embedder: Any = "local",
@@ -112,15 +114,29 @@ class Agent:
             memory_tools,
         )
         check_settings(self._base)
-        self._memory_options = {"distiller": distiller, "embedder": embedder, "archive": archive}
+        self._options: dict[str, Any] = {
+            "name": name,
+            "description": description,
+            "instructions": instructions,
+            "context_tokens": context_tokens,
+            "distiller": distiller,
+            "embedder": embedder,
+            "archive": archive,
+            "memory_tools": memory_tools,
+            "max_steps": max_steps,
+            "approver": approver,
+            "policies": self._base.rules.given,
+            "hooks": self._base.hooks,
+            "replay": replay,
+        }
         self._embedder = chosen_embedder(embedder)
         self._archive = chosen_archive(archive, self._embedder)
         self._shared = Shared()
         self._surface = Surface(_host)
         self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         journal = _host_journal() if session is None else Journal(session_path(session))
-        session = session or new_id()
-        self._join(Branch.newest(journal, session), session)
+        kept_as = journal.path.stem if journal.path else new_id()
+        self._join(Branch.newest(journal, kept_as), kept_as)
 
     def _join(
         self, branch: Branch, session: str, line: str = "", shelf: Shelf | None = None
@@ -206,26 +222,7 @@ class Agent:
 
     def fork(self, **changes: Any) -> Agent:
         """A new agent with this one's finished turns, and any of its options changed."""
-        base = self._base
-        options: dict[str, Any] = {
-            "model": self.model,
-            "name": self.name,
-            "description": self.description,
-            "instructions": base.instructions,
-            "assets": base.kit.registry._copy(
-                changes.get("embedder", self._memory_options["embedder"])
-            ),
-            "context_tokens": base.context_tokens,
-            "max_steps": base.max_steps,
-            "approver": base.approver,
-            "policies": base.rules.given,
-            "hooks": base.hooks,
-            "replay": self._replay,
-            "memory_tools": base.memory_tools,
-            **self._memory_options,
-        }
-        fork = Agent(**options | changes)
-        fork._shared = self._shared.copy()
+        fork = self._like(**changes)
         branch, own = read_on_engine(self._conversation.finished_turns), fork._conversation
         if changes.get("session") is None:
             shelf = None if "embedder" in changes else self._conversation.shelf
@@ -238,6 +235,26 @@ class Agent:
         else:
             fork._join(branch.copy_to(own.journal, own.session), own.session)
         return fork
+
+    def _like(self, **changes: Any) -> Agent:
+        """A new agent with this one's options and shared objects."""
+        options = self._options | {"model": self.model} | changes
+        if "assets" not in changes:
+            options["assets"] = self._base.kit.registry._copy(options["embedder"])
+        like = Agent(**options)
+        like._shared = self._shared.copy()
+        return like
+
+    def _fresh(self, **changes: Any) -> Agent:
+        """`_like`, with a journal that nothing else reads, also in a kernel."""
+        fresh = self._like(**changes)
+        if changes.get("session") is None:
+            fresh._join(Branch(Journal(), {}), new_id())
+        return fresh
+
+    def _seed(self, messages: Sequence[Message]) -> None:
+        """Take what a user and an assistant have said elsewhere as the history."""
+        read_on_engine(lambda: self._conversation.seed(messages))
 
     def reset(self) -> None:
         """Set every turn aside. They stay in `history`."""

@@ -46,7 +46,9 @@ def home() -> Path:
     return Path(os.environ.get("OMNI_HOME") or ".omni").expanduser().absolute()
 
 
-def session_path(name: str) -> Path:
+def session_path(name: str | Path) -> Path:
+    if isinstance(name, Path):
+        return name.expanduser().absolute()
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w .@+-]{0,59}", name):
         raise OmniError(
             f"{name!r} cannot name a session. Use up to 60 letters, digits, spaces, dots and "

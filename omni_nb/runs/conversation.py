@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -21,6 +21,7 @@ from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.calls import Decision
 from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Message
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
@@ -175,6 +176,23 @@ class Conversation:
     def extend(self, record: TurnRecord) -> None:
         self.branch.append(record.id)
         self.latest = record
+
+    def seed(self, messages: Sequence[Message]) -> None:
+        """Add what was said elsewhere, as one finished turn that no hook is told of."""
+        if not messages:
+            return
+        if messages[0].role != "user":  # providers want the user to speak first
+            messages = [Message("user", "(The conversation begins.)"), *messages]
+        record = TurnRecord(new_id())
+        writer = TurnWriter(self.journal, self.session, self.agent, record, self.window)
+        writer.emit(e.TurnStarted(message=messages[0], previous=self.branch.head, line=self.line))
+        for message in messages[1:]:
+            if message.role == "user":
+                writer.emit(e.MessageSent(message=message))
+            else:
+                writer.put_reply(message)
+        writer.finish("done")
+        self.extend(record)
 
     def reset(self) -> None:
         self.check_idle()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import random
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from omni_nb.core.model import Deltas
 from omni_nb.journal.replay import digest, frozen_miss
 from omni_nb.turn.fit import fit
 from omni_nb.turn.state import Turn
+from omni_nb.turn.writer import new_step_span
 
 OVERFLOW_TRIES = 6
 LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
@@ -90,7 +90,7 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
 async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: bytes) -> None:
     key = turn.replay.key(started.digest)
     recorded = turn.replay.recorded(e.ModelFinished, key)
-    span = os.urandom(6).hex() + "0000"  # the zeros leave room to number its calls
+    span = new_step_span()
     turn.writer.emit(started, span)
 
     exchange = _Exchange(turn, span)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
+from omni_nb.core import secrets
 from omni_nb.core.calls import Decision, Outcome
 from omni_nb.core.messages import Message, Result
 from omni_nb.gate.approval import By
@@ -26,6 +28,10 @@ _UNKNOWN = (
     "taken effect. Check before you try it again."
 )
 _INTERRUPTED = "Interrupted before it finished. It may have partly taken effect."
+
+
+def new_step_span() -> str:
+    return os.urandom(6).hex() + "0000"  # the zeros leave room to number its calls
 
 
 @dataclass
@@ -84,6 +90,14 @@ class TurnWriter:
             self.record.apply(event)
             if event.turn == self.record.id:
                 self.window.apply(event)
+
+    def put_reply(self, message: Message) -> None:
+        """A step that no model was asked for."""
+        span = new_step_span()
+        self.emit(e.ModelStarted(model="", digest="", estimate=0, tokens=0, budget=0), span)
+        if message.text:
+            self.emit(e.TextDelta(text=secrets.redact(message.text)), span)
+        self.emit(e.ModelFinished(message=message), span)
 
     def decide(self, call: CallRecord, decision: Decision, by: By) -> None:
         user = ""
