@@ -25,6 +25,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Host, Manner, Screen
 from omni_nb.core.messages import Json, Message
 from omni_nb.core.model import Model
+from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, read_on_engine
 from omni_nb.gate.approval import Approver, checked
 from omni_nb.gate.policies import Rules
@@ -35,6 +36,7 @@ from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
 from omni_nb.runs.approvals import Approvals
 from omni_nb.runs.conversation import Conversation, new_id
+from omni_nb.runs.delegation import SubAgent
 from omni_nb.runs.driver import Driver, astream, stop_replaced
 from omni_nb.runs.history import History
 from omni_nb.runs.memory import Memory
@@ -46,9 +48,11 @@ from omni_nb.runs.options import (
     chosen_archive,
     chosen_distiller,
 )
+from omni_nb.runs.question import Files, Question
 from omni_nb.runs.run import Run
 from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
+from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
 
@@ -60,7 +64,8 @@ class Agent:
 
     Args:
         model: "PROVIDER:NAME" or a Model. Omitted: the environment's, else the local model.
-        assets: What the model may call: functions, and Tools.
+        assets: What the model may call: functions, Tools, MCP servers, skills, commands,
+            toolboxes and other agents. Or a Registry, which agents can share.
         session: A name to keep the conversation under, in $OMNI_HOME, or the Path of a file.
             Omitted: in memory.
         context_tokens: The budget for one request.
@@ -69,6 +74,8 @@ class Agent:
         embedder: "local", "sklearn", "none", "openai:NAME", "ollama:NAME" or "compatible:NAME".
         archive: A long-term store to share with other sessions: a name, or `omni.MemOS(...)`.
         memory_tools: True or False. Omitted: they appear once there is something to recall.
+        discovery: "static" shows the model every asset, and "search" has it find them. "auto"
+            searches from ten assets on.
         max_steps: The most model calls in one turn. The last must answer.
         approver: Who decides on unsafe calls: "ask", "defer", or a function of the call.
         policies: Rules from `omni_nb.policies`, and functions that may refuse a call.
@@ -90,6 +97,7 @@ class Agent:
         embedder: Any = "local",
         archive: str | MemOS | None = None,
         memory_tools: bool | None = None,
+        discovery: Discovery = "auto",
         max_steps: int = 25,
         approver: Approver = "ask",
         policies: Iterable[Any] = (),
@@ -112,6 +120,7 @@ class Agent:
             context_tokens,
             chosen_distiller(distiller, self.model),
             memory_tools,
+            discovery,
         )
         check_settings(self._base)
         self._options: dict[str, Any] = {
@@ -123,6 +132,7 @@ class Agent:
             "embedder": embedder,
             "archive": archive,
             "memory_tools": memory_tools,
+            "discovery": discovery,
             "max_steps": max_steps,
             "approver": approver,
             "policies": self._base.rules.given,
@@ -148,41 +158,83 @@ class Agent:
         )
 
     def run(
-        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+        self,
+        prompt: str,
+        *,
+        output: Any = None,
+        files: Files = (),
+        cells: int = 0,
+        key: str | None = None,
+        replay: Mode | None = None,
     ) -> Run:
         """Take a turn, and return when it is done, is waiting for approval, or hits a limit.
 
-        `cells` also sends that many of the last cells run, with their output. `key` names the
-        turn: another with the same key replaces it, wherever it is run.
+        Args:
+            output: A type or a JSON Schema for the answer, which is then `run.value`.
+            files: Images and documents to send with the prompt.
+            cells: Also send this many of the last cells run, with their output.
+            key: Names the turn. Another with the same key replaces it, wherever it is run.
         """
-        return self._block(self._new("run", prompt, cells, key, replay))
+        return self._block(self._new("run", Question(prompt, output, files, cells, key, replay)))
 
     async def arun(
-        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+        self,
+        prompt: str,
+        *,
+        output: Any = None,
+        files: Files = (),
+        cells: int = 0,
+        key: str | None = None,
+        replay: Mode | None = None,
     ) -> Run:
         """`run`, for async code."""
-        driver = self._new("arun", prompt, cells, key, replay)
+        driver = self._new("arun", Question(prompt, output, files, cells, key, replay))
         async for _ in driver.awaiting():
             pass
         return driver.occasion.run
 
     def stream(
-        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+        self,
+        prompt: str,
+        *,
+        output: Any = None,
+        files: Files = (),
+        cells: int = 0,
+        key: str | None = None,
+        replay: Mode | None = None,
     ) -> Iterator[e.Event]:
         """Take a turn, yielding its events. Leaving the loop early stops it."""
-        yield from self._new("stream", prompt, cells, key, replay).blocking()
+        yield from self._new(
+            "stream", Question(prompt, output, files, cells, key, replay)
+        ).blocking()
 
     def astream(
-        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+        self,
+        prompt: str,
+        *,
+        output: Any = None,
+        files: Files = (),
+        cells: int = 0,
+        key: str | None = None,
+        replay: Mode | None = None,
     ) -> AsyncIterator[e.Event]:
         """`stream`, for async code."""
-        return astream(partial(self._new, "astream", prompt, cells, key, replay))
+        return astream(
+            partial(self._new, "astream", Question(prompt, output, files, cells, key, replay))
+        )
 
     def start(
-        self, prompt: str, *, cells: int = 0, key: str | None = None, replay: Mode | None = None
+        self,
+        prompt: str,
+        *,
+        output: Any = None,
+        files: Files = (),
+        cells: int = 0,
+        key: str | None = None,
+        replay: Mode | None = None,
     ) -> Run:
         """Begin a turn in the background. See `run.wait`, `run.cancel` and `agent.send`."""
-        driver = self._new("start", prompt, cells, key, replay)
+        driver = self._new("start", Question(prompt, output, files, cells, key, replay))
         driver.start()
         return driver.occasion.run
 
@@ -296,6 +348,9 @@ class Agent:
             kit=self._shared.equip(self._base.kit),
         )
 
+    def _as_asset(self) -> SubAgent:
+        return SubAgent(self.name, self.description, self._settings, self._conversation.memory)
+
     def _budget(self) -> int:
         return self._conversation.window.budget(self.model.name, self._base.budget)
 
@@ -308,7 +363,8 @@ class Agent:
         epoch = replace(window.epoch, archival_memory_summary=window.summary)
         if not window.queue:
             settings = self._settings()
-            epoch = replace(epoch, system_instructions=settings.instructions, tools=settings.tools)
+            tools = Offer(settings.kit, settings.rules, settings.discovery).tools(window, 0)
+            epoch = replace(epoch, system_instructions=settings.instructions, tools=tools)
         if edit or not epoch.working_context.startswith(window.working_context):
             epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
         return replace(window, epoch=epoch)
@@ -331,33 +387,24 @@ class Agent:
         self._runs[record.id] = run
         return run
 
-    def _new(
-        self,
-        way: Way,
-        prompt: str,
-        cells: int,
-        key: str | None,
-        replay: Mode | None,
-        screen: Screen | None = None,
-    ) -> Driver:
-        text = checked_prompt(prompt)
-        if cells:
-            text = f"{_host().recent_cells(cells)}\n\n{text}"
-        started = e.TurnStarted(
-            message=Message("user", text), prompt=prompt if cells else "", model=self.model.name
-        )
-        scope, mode = enclosing_scope(), checked_mode(replay or self._replay)
+    def _new(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
+        output = None if question.output is None else Output.of(question.output)
+        started = question.started(self.model, output, _host())
+        scope, mode = enclosing_scope(), checked_mode(question.replay or self._replay)
         opening: Opening = partial(new_turn, started)
         if scope:
             opening = partial(inside_tool, scope, started)
-        run = self._make_run(TurnRecord(new_id()), self._base)
-        return self._drive(way, opening, run, mode, scope, key, screen)
+        run = self._make_run(TurnRecord(new_id()), replace(self._base, output=output))
+        return self._drive(way, opening, run, mode, scope, question.key, screen)
 
     def _resumed(self, way: Way, screen: Screen | None = None) -> Driver:
         latest = self._conversation.latest
         if latest is None:
             raise OmniError("There is no turn to resume. Use the session= that the run had.")
         run = self._run_of(latest.id)
+        if run._settings.output is None and latest.started and latest.started.output is not None:
+            # The type stayed in the process that began the turn, but its schema is journalled.
+            run._settings = replace(run._settings, output=Output.of(latest.started.output))
         # A frozen run that waited must not go live when it is resumed.
         mode = run._mode or self._replay
         return self._drive(way, resumed_turn, run, mode, enclosing_scope(), screen=screen)
@@ -383,7 +430,7 @@ class Agent:
             loop=asyncio.get_running_loop() if way in ("arun", "astream") else None,
             depth=outer.caller.depth + 1 if outer else 0,
         )
-        run._settings = settings = self._settings()
+        run._settings = settings = replace(self._settings(), output=run._settings.output)
         streamed = way in ("stream", "astream")
         manner: Manner = "streamed" if streamed else "background" if way == "start" else "waited"
         screen = screen or (Screen() if outer else host.screen(run, manner))
@@ -402,11 +449,11 @@ class Agent:
         return driver.occasion.run
 
 
-def ask(prompt: str, **options: Any) -> Run:
+def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
     agent = Agent(**options)
     agent._join(Branch(agent._conversation.journal, {}), agent._conversation.session, new_id())
-    return agent.run(prompt)
+    return agent.run(prompt, output=output, files=files)
 
 
 _PROCESS = new_id()

@@ -7,23 +7,26 @@ import asyncio
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status
 from omni_nb.core.threads import raise_if_cancelled
+from omni_nb.turn.discovery import discover
 from omni_nb.turn.execute import execute
 from omni_nb.turn.memory_tools import equip
-from omni_nb.turn.ponder import OutOfTokens, ponder
-from omni_nb.turn.state import Turn
+from omni_nb.turn.ponder import ponder
+from omni_nb.turn.repair import sent_back
+from omni_nb.turn.state import LimitReached, Turn
 
 
 async def take_turn(turn: Turn) -> None:
     """Run a new or resumed turn until it ends or waits. However it ends, its history is valid."""
     try:
         await turn.prepare()
+        await discover(turn)
         equip(turn)
         turn.writer.finish(*await _steps(turn))
     except (asyncio.CancelledError, KeyboardInterrupt):  # Ctrl-C can land in an async tool
         turn.writer.finish("stopped")
         raise
-    except OutOfTokens as spent:
-        turn.writer.finish("limit", str(spent))
+    except LimitReached as limit:
+        turn.writer.finish("limit", str(limit))
     except Exception as error:
         turn.writer.finish("failed", str(error) if isinstance(error, OmniError) else repr(error))
         raise
@@ -31,10 +34,12 @@ async def take_turn(turn: Turn) -> None:
 
 async def _steps(turn: Turn) -> tuple[Status, str]:
     # A resumed turn may have calls left over, or its answer already, so pondering comes last.
-    while not (ending := _ending(turn)):
+    while not (ending := _ending(turn)) or (ending[0] == "done" and sent_back(turn)):
         if not await execute(turn):
             return "waiting", ""
         raise_if_cancelled()
+        if turn.record.handed_over:
+            return "done", ""
         turn.deliver_messages()
         last = len(turn.record.steps) + 1 >= turn.settings.max_steps
         await ponder(turn, must_answer=last or turn.repetition.is_stuck)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from omni_nb.context.window import Entry, Window, apportion
 from omni_nb.core.events import EpochStarted, ModelStarted
-from omni_nb.core.messages import Message, Request
+from omni_nb.core.messages import Json, Message, Request
 from omni_nb.journal.record import Step, TurnRecord
 
 EARLIER_TOKENS = 1000
@@ -25,6 +25,7 @@ class Sent:
     length: int
     carried: int  # how many of the messages the step before had too
     same_epoch: bool  # as the step before
+    schema: Json | None = None
 
     @property
     def messages(self) -> list[Message]:
@@ -48,8 +49,8 @@ class Sent:
     @property
     def request(self) -> Request:
         started, system = self.step.started, "\n\n".join(filter(None, self.texts.values()))
-        plain = Request(system, tuple(self.messages), self.epoch.tools, started.must_answer)
-        return started.adapted or plain
+        messages, tools = tuple(self.messages), self.epoch.tools
+        return started.adapted or Request(system, messages, tools, started.must_answer, self.schema)
 
     @property
     def is_counted(self) -> bool:
@@ -84,7 +85,7 @@ class SentLog:
             self._events_read += 1
             if event.turn == self.record.id:
                 self._window.apply(event)
-                if isinstance(event, ModelStarted):
+                if isinstance(event, ModelStarted) and event.model:
                     self._sent.append(self._snapshot(self.record.steps[len(self._sent)]))
         return self._sent
 
@@ -105,4 +106,5 @@ class SentLog:
             len(window.queue),
             carried=last.length if last and extends else 0,
             same_epoch=last is not None and last.epoch is window.epoch,
+            schema=window.schema,
         )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TypeVar
 
 from omni_nb.context.quotes import abridged, clip, handle
 from omni_nb.core import events as e
-from omni_nb.core.messages import Message, Request
+from omni_nb.core.messages import Json, Message, Request
+from omni_nb.core.output import sent
 from omni_nb.core.tokens import estimate
 
 K = TypeVar("K")
+REMEMBERED_ASSETS = 100
 
 HEADINGS = {
     "system_instructions": "",
@@ -87,11 +90,20 @@ class Window:
     said: int = 0
     has_overflowed: bool = False  # whether anything is in memory that is not here
     limit: tuple[str, int] = ("", 0)  # a model, and the size that its provider really takes
+    found: tuple[str, ...] = ()  # assets that were found or used, the least recent first
+    schema: Json | None = None  # that the answer of the current turn is held to
     _last_seq: int = 0
     _queue_tokens: int = 0
     _estimate_sent: int = 0
     # The last reply's calls, in order. Their results join the queue together, in that order.
     _results: dict[str, Entry | None] = field(default_factory=dict)
+
+    @classmethod
+    def after(cls, events: Iterable[e.Event]) -> Window:
+        window = cls()
+        for event in events:
+            window.apply(event)
+        return window
 
     def copy(self) -> Window:
         queue, ids = list(self.queue), set(self.call_ids)
@@ -117,11 +129,14 @@ class Window:
             case e.ToolFinished():
                 self._results[event.span] = Entry.of(event)
                 if all(self._results.values()):
-                    for entry in filter(None, self._results.values()):
-                        self._add(entry)
-                    self._results = {}
-            case e.TurnStarted() | e.MessageSent():
+                    self._add_results()
+            case e.TurnStarted():
                 self._add(Entry.of(event))
+                self.schema = None if event.output is None else sent(event.output)
+            case e.MessageSent():
+                self._add(Entry.of(event))
+            case e.Matched():
+                self._touch(event.names)
             case e.Recalled() if event.text:
                 question = self.queue.pop()
                 self._add(Entry.of(event))
@@ -147,6 +162,20 @@ class Window:
         self._queue_tokens += entry.message.tokens
         self.has_overflowed = self.has_overflowed or entry.whole is not None
 
+    def _add_results(self) -> None:
+        calls, results = self.queue[-1].message.calls, filter(None, self._results.values())
+        for call, entry in zip(calls, results, strict=True):
+            self._add(entry)
+            if not entry.message.is_error:
+                self._touch((call.name, *entry.message.loads))
+        self._results = {}
+
+    def _touch(self, names: tuple[str, ...]) -> None:
+        """Make these the most recent assets, the first of them most of all."""
+        if names and self.found[-1:] != names:
+            others = (name for name in self.found if name not in names)
+            self.found = (*others, *reversed(dict.fromkeys(names)))[-REMEMBERED_ASSETS:]
+
     def _add_reply(self, event: e.ModelFinished) -> None:
         self.calibration = self.calibration.after(self._estimate_sent, event.usage.input_tokens)
         if event.number:
@@ -165,7 +194,7 @@ class Window:
     def _distil(self, event: e.Distilled) -> None:
         self._keep(dict(event.kept))
         self.working_context, self.summary = event.working_context, event.archival_memory_summary
-        self.said, self.limit = event.said, event.limit
+        self.said, self.limit, self.found = event.said, event.limit, event.found
         self.calibration = Calibration(*event.calibration)
         self._last_seq = max(
             [*event.evicted, *(entry.seq for entry in self.queue if entry.number)], default=0
@@ -189,7 +218,7 @@ class Window:
     def request(self, must_answer: bool = False) -> Request:
         system = "\n\n".join(filter(None, self.texts().values()))
         messages = tuple([entry.message for entry in self.queue])
-        return Request(system, messages, self.epoch.tools, must_answer)
+        return Request(system, messages, self.epoch.tools, must_answer, self.schema)
 
     def estimates(self) -> dict[str, int]:
         """The size of each section, before correction."""

@@ -63,6 +63,8 @@ class TurnStarted(Said):
     origin: Origin = Origin()
     set_aside: int = 0
     not_undone: tuple[str, ...] = ()  # the unsafe calls of the turns set aside
+    output: Json | None = None  # the JSON Schema of a typed answer
+    is_delegated: bool = False  # the whole of a call to a sub-agent, not just a run inside a tool
 
 
 @dataclass(kw_only=True)
@@ -102,7 +104,7 @@ class EpochStarted(Event):
 class ModelStarted(Event):
     """A request: the window as it stands, unless the model had it reworded."""
 
-    model: str
+    model: str  # empty if no model was asked, as when a team follows its plan
     note: str = ""
     digest: str  # of the body
     estimate: int  # our count, before any correction
@@ -158,6 +160,8 @@ class ToolStarted(Event):
     unsafe: bool = False
     kernel: str = ""  # set when the effect lives only as long as this kernel
     key: str = ""  # how a repeat finds it
+    delegates: bool = False
+    hands_over: bool = False
 
 
 @dataclass(kw_only=True)
@@ -215,6 +219,16 @@ class Distilled(Event):
     said: int = 0  # how many messages the branch has had
     calibration: tuple[int, int] = (0, 0)
     limit: tuple[str, int] = ("", 0)
+    found: tuple[str, ...] = ()
+
+
+@dataclass(kw_only=True)
+class Matched(Event):
+    """The assets that best fit a user's message, best first. They join the window."""
+
+    names: tuple[str, ...]
+    seconds: float = 0
+    key: str = ""
 
 
 @dataclass(kw_only=True)

@@ -122,12 +122,14 @@ class Rules:
         values = (getattr(policy, name) for policy in self._policies)
         return min((value for value in values if value is not None), default=None)
 
-    def offers(self, *names: str) -> bool:
-        """Whether a tool with these names, its own and the model's, is on every allow-list."""
-        return all(_matches(allowed, *names) for allowed in self._allow_lists)
+    def offers(self, name: str, asset: Asset) -> bool:
+        """Whether an asset is on every allow-list, by its own name or by the model's for it."""
+        if not self._allow_lists or asset._only_routes:
+            return True
+        return all(_matches(allowed, name, asset.name) for allowed in self._allow_lists)
 
     def verdict(self, name: str, asset: Asset) -> Verdict:
-        if not self.offers(name, asset.name):
+        if not self.offers(name, asset):
             return Verdict("deny", f"{name} is not among the allowed tools.")
         rules = sorted(
             (capability, action)

@@ -25,6 +25,7 @@ class CallRecord:
     finished: e.ToolFinished | None = None
     waited: bool = False
     value: Any = None  # the live object, which the journal cannot hold
+    inner: TurnRecord | None = None  # the turn of a sub-agent
 
     @cached_property
     def proposed(self) -> Json:
@@ -54,7 +55,9 @@ class CallRecord:
     def status(self) -> Any:
         if self.finished:
             return self.finished.outcome
-        return "running" if self.started else "waiting" if self.is_pending else "queued"
+        if self.is_pending or (self.inner and self.inner.status == "waiting"):
+            return "waiting"
+        return "running" if self.started else "queued"
 
     def public(self) -> Call:
         # Copied, so that changing them cannot change what a decision was for.
@@ -92,6 +95,9 @@ class TurnRecord:
     usage: Usage = field(default_factory=Usage)  # what was paid for
     tokens: int = 0  # replayed ones too, so that a budget ends a replay where it ended the run
     heard: list[Message] = field(default_factory=list)  # from the user, since the last step
+    matched: e.Matched | None = None
+    value: Any = None  # a typed answer, once it has been read
+    _inner: dict[str, TurnRecord] = field(default_factory=dict)  # by each turn and call within it
 
     @classmethod
     def of(cls, turn: str, events: list[e.Event]) -> TurnRecord:
@@ -122,6 +128,36 @@ class TurnRecord:
     def unanswered(self) -> list[CallRecord]:
         return [call for step in self.steps[-1:] for call in step.calls if not call.finished]
 
+    def pending(self) -> list[CallRecord]:
+        """The calls that wait for a decision, those of sub-agents too."""
+        return [
+            each
+            for call in self.unanswered()
+            for each in (call.inner.pending() if call.inner else [call])
+            if each.is_pending
+        ]
+
+    def way_to(self, span: str) -> list[CallRecord]:
+        """The delegations that lead to a call, and then the call. Empty if it is not here."""
+        if span in self.calls:
+            return [self.calls[span]]
+        for call in self.calls.values():
+            if call.inner and (rest := call.inner.way_to(span)):
+                return [call, *rest]
+        return []
+
+    @property
+    def own_events(self) -> list[e.Event]:
+        return [event for event in self.events if event.turn == self.id]
+
+    @property
+    def handed_over(self) -> CallRecord | None:
+        """The call that passed this turn's work on to another agent."""
+        for call in self.steps[-1].calls if self.steps else ():
+            if call.started and call.started.hands_over and call.status == "ok":
+                return call
+        return None
+
     def apply(self, event: e.Event) -> None:
         self.events.append(event)
         if isinstance(event, e.ModelFinished | e.Distilled):
@@ -132,6 +168,16 @@ class TurnRecord:
             self.notices.append(event.text)
         if event.turn == self.id:
             self._apply_own(event)
+        else:
+            self._pass_down(event)
+
+    def _pass_down(self, event: e.Event) -> None:
+        if isinstance(event, e.TurnStarted) and event.is_delegated and event.parent in self.calls:
+            call = self.calls[event.parent]
+            call.inner = self._inner[event.turn] = call.inner or TurnRecord(event.turn)
+        if inner := self._inner.get(event.turn) or self._inner.get(event.parent):
+            self._inner[event.turn] = self._inner[event.span] = inner
+            inner.apply(event)
 
     def _apply_own(self, event: e.Event) -> None:
         match event:
@@ -140,6 +186,8 @@ class TurnRecord:
                 self.heard = []
             case e.Distilled() | e.Recalled():
                 self.upkeep.append(event)
+            case e.Matched():
+                self.matched = event
             case e.MessageSent():
                 self.heard.append(event.message)
             case e.ModelFinished():

@@ -11,6 +11,7 @@ from omni_nb.core.host import Answer, Screen
 from omni_nb.core.threads import read_on_engine
 from omni_nb.notebook.kernel import ClickFilter
 from omni_nb.notebook.live import Live
+from omni_nb.runs.question import Question
 from omni_nb.runs.run import Run
 from omni_nb.views.render import render
 
@@ -59,7 +60,7 @@ class Chat(Live):
         if action == "send" and text and agent._conversation.running:
             agent.send(text)
         elif action == "send" and text:
-            agent._new("start", text, 0, None, None, _Asker(self)).start()
+            agent._new("start", Question(text), _Asker(self)).start()
         elif action == "stop":
             for run in self._runs[-1:]:
                 run.cancel()

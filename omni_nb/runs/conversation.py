@@ -208,12 +208,14 @@ class Conversation:
         """Record a decision from code. One that is settled already is left as it is."""
 
         def settle(writer: TurnWriter) -> None:
-            call = writer.record.calls[call_id]
+            *delegations, call = writer.record.way_to(call_id)
+            for delegation in delegations:
+                writer = writer.within(delegation)
             if call.requested and call.is_pending:
                 writer.decide(call, choose(call.requested), "code")
 
         self.refresh()
-        if not (self.latest and call_id in self.latest.calls):
+        if not (self.latest and self.latest.way_to(call_id)):
             self._check_settled(call_id, "is not in this agent's last turn")
         elif self.running:
             settle(self.running.writer)
@@ -222,7 +224,7 @@ class Conversation:
             with self.holding_latest() as writer:
                 if writer:
                     settle(writer)
-                elif self.latest.calls[call_id].is_pending:
+                elif self.latest.way_to(call_id)[-1].is_pending:
                     self._check_settled(call_id, "is in a turn that another process is running")
 
     def _check_settled(self, call_id: str, obstacle: str) -> None:

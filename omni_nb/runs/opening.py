@@ -16,7 +16,6 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Cell, Screen
 from omni_nb.core.threads import Caller
 from omni_nb.gate.approval import Gate
-from omni_nb.gate.policies import Rules
 from omni_nb.journal.replay import Mode, Replay
 from omni_nb.runs.conversation import Conversation
 from omni_nb.runs.run import Run
@@ -116,13 +115,8 @@ def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Ite
     """It sees its agent's finished turns and adds none. It is journalled within the outer turn."""
     scope.check_open()
     outer, own, record = scope.turn, occasion.settings, occasion.run._record
-    inherited = outer.settings.rules.given
-    settings = replace(
-        own,
-        rules=Rules([*inherited, *(rule for rule in own.rules.given if rule not in inherited)]),
-        memory_tools=False,  # they would work on the outer turn's journal
-        approver=outer.settings.approver if own.approver == "ask" else own.approver,
-    )
+    approver = outer.settings.approver if own.approver == "ask" else own.approver
+    settings = replace(own.inside(outer.settings), approver=approver)
     window = load_window(occasion.conversation.finished_turns())
     occasion.run._sent_log = SentLog(record, window.copy())
     writer = TurnWriter(
@@ -132,7 +126,7 @@ def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Ite
         record,
         window,
         list(occasion.listeners),
-        tuple(hook for hook in own.hooks if hook not in outer.settings.hooks),
+        settings.hooks,
         outer.writer,
         scope.span,
     )
@@ -142,6 +136,5 @@ def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Ite
     assert task
     scope.children.add(task)
     writer.emit(started)
-    yield Turn(
-        settings, writer, replay, gate, occasion.caller, deque(), occasion.conversation.memory
-    )
+    memory = occasion.conversation.memory
+    yield Turn(settings, writer, replay, gate, occasion.caller, deque(), memory, outer=outer)

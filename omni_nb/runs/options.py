@@ -12,6 +12,7 @@ from omni_nb.core.model import Model
 from omni_nb.journal.replay import Mode
 from omni_nb.models.connect import connect
 from omni_nb.search.embedders import Embedder
+from omni_nb.turn.offer import Discovery
 from omni_nb.turn.state import Settings
 
 
@@ -53,6 +54,8 @@ def check_settings(settings: Settings) -> None:
         raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
     if not isinstance(settings.distiller, Model | None):
         raise OmniError('distiller= takes a model, the name of one, or "extractive".')
+    if settings.discovery not in get_args(Discovery):
+        raise OmniError(f'discovery={settings.discovery!r}? Use "auto", "static" or "search".')
     budget = 1 if settings.context_tokens is None else settings.context_tokens
     for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
         if not isinstance(value, int) or value < 1:

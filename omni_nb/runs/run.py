@@ -15,6 +15,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status
 from omni_nb.core.host import Cell
 from omni_nb.core.messages import Json, Usage
+from omni_nb.core.output import Output
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Mode, digest
 from omni_nb.trace.spans import Trace
@@ -68,12 +69,17 @@ class Run(Drawn):
 
     @property
     def value(self) -> Any:
-        """The answer, which is the text."""
-        return self.text
+        """The answer as `output=` asked for it, or None until there is one. Else the text."""
+        record = self._record
+        if record.started is None or record.started.output is None:
+            return self.text
+        if record.value is None and record.status == "done":  # read from the journal
+            record.value = Output.of(record.started.output).read(record.text)
+        return record.value
 
     @property
     def model(self) -> str:
-        if self._record.steps:
+        if self._record.steps and self._record.steps[-1].started.model:
             return self._record.steps[-1].started.model
         return self._record.started.model if self._record.started else self._settings.model.name
 
@@ -89,7 +95,7 @@ class Run(Drawn):
     @property
     def pending(self) -> list[Call]:
         """The calls that wait for `agent.approve` or `agent.deny`."""
-        return [call.public() for call in self._record.unanswered() if call.is_pending]
+        return [call.public() for call in self._record.pending()]
 
     @property
     def requests(self) -> list[Json]:

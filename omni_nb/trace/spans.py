@@ -111,11 +111,11 @@ class Trace(Drawn):
                 span = self._spans[event.span]
                 span.end, span.note = event.time, "" if event.status == "done" else event.status
                 span.error = event.reason if event.status == "failed" else ""
-            case e.ModelStarted():
+            case e.ModelStarted() if event.model:
                 self._open(event, "model", f"chat {event.model}")
             case e.ModelRetried():
                 self._spans[event.span].note = "retried"
-            case e.ModelFinished():
+            case e.ModelFinished() if event.span in self._spans:
                 self._close_model(event)
             case e.Distilled():
                 span = self._over(event, "distillation", f"distil {event.by}", event.seconds)
@@ -124,6 +124,9 @@ class Trace(Drawn):
             case e.Recalled():
                 span = self._over(event, "embedding", "recall", event.seconds)
                 span.note = "replayed" if event.replayed else ""
+            case e.Matched():
+                span = self._over(event, "embedding", "search assets", event.seconds)
+                span.note = ", ".join(event.names)
             case e.Embedded():
                 span = self._over(event, "embedding", f"embeddings {event.model}", event.seconds)
                 span.note = f"{event.count:,} in the background"

@@ -69,6 +69,7 @@ async def distil(turn: Turn, leaving: list[Entry], staying: list[Entry]) -> None
         said=window.said,
         calibration=astuple(window.calibration),
         limit=window.limit,
+        found=window.found,
     )
     turn.writer.emit(distilled, os.urandom(8).hex())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -22,7 +22,8 @@ from omni_nb.gate.approval import Question
 from omni_nb.gate.policies import Verdict
 from omni_nb.journal.record import CallRecord
 from omni_nb.journal.replay import Earlier, fingerprint, frozen_miss
-from omni_nb.turn.state import Scope, Turn, current_scope
+from omni_nb.turn.discovery import check_unfolded, with_members
+from omni_nb.turn.state import Paused, Scope, Turn, current_scope
 
 _CUT_OFF = "Not run: your reply was cut off, so this call may be incomplete. Send a shorter one."
 
@@ -49,11 +50,9 @@ async def execute(turn: Turn) -> bool:
     turn.repetition.read(turn.record.steps[:-1])  # a resumed turn has not seen them yet
     ready = [each for call in turn.record.unanswered() if (each := await _admit(turn, call))]
     for unsafe, group in groupby(ready, key=lambda each: each.is_unsafe):
-        if not unsafe:
-            await all_of([_run(turn, each) for each in group])
-            continue
-        for each in group:
-            if not await _gate_and_run(turn, each):
+        for batch in [[each] for each in group] if unsafe else [list(group)]:
+            await all_of([(_run_alone if unsafe else _run)(turn, each) for each in batch])
+            if not all(each.call.finished for each in batch):
                 # Show all that is pending, so that one visit can decide it.
                 for later in ready:
                     if later.verdict.action == "ask" and not later.call.finished:
@@ -71,7 +70,8 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
     try:
         if call.reply.stop == "length":
             raise ToolError(_CUT_OFF)
-        asset = turn.settings.kit.find(call.call.name, turn.tools)
+        asset = turn.settings.kit.find(call.call.name, turn.window.epoch.tools)
+        check_unfolded(turn, call.call.name)
         asset.check(parse_arguments(call.call.arguments))
     except Exception as error:
         _answer(turn, call, "error", from_error(error))
@@ -136,14 +136,20 @@ def _request_approval(turn: Turn, ready: _Ready) -> Earlier | None:
     return earlier
 
 
-async def _gate_and_run(turn: Turn, ready: _Ready) -> bool:
+async def _run_alone(turn: Turn, ready: _Ready) -> None:
+    # A sub-agent needs the lock for its own calls.
+    async with nullcontext() if ready.asset._delegates else turn.one_at_a_time:
+        await _gate_and_run(turn, ready)
+
+
+async def _gate_and_run(turn: Turn, ready: _Ready) -> None:
     raise_if_cancelled()
     call = ready.call
     earlier = _request_approval(turn, ready)
     if not call.decided and turn.replay.mode != "frozen":
         await _decide(turn, ready, earlier)
     if not call.decided:
-        return False
+        return
     decision = call.decided.decision
     if not decision.approved:
         _answer_denied(turn, call, decision.reason)
@@ -158,7 +164,6 @@ async def _gate_and_run(turn: Turn, ready: _Ready) -> bool:
         _answer_denied(turn, call, f"The edited arguments were refused: {problem}")
     else:
         await _run(turn, ready)
-    return True
 
 
 async def _decide(turn: Turn, ready: _Ready, earlier: Earlier | None) -> None:
@@ -175,7 +180,7 @@ async def _decide(turn: Turn, ready: _Ready, earlier: Earlier | None) -> None:
     with _inside(turn, call):
         ruling = await turn.gate.decide(question)
     raise_if_cancelled()
-    if ruling is None and turn.writer.outer:  # it is not a turn, so it could never be resumed
+    if ruling is None and not turn.writer.can_wait:
         ruling = Decision(False, "It needs approval, and there is nobody to ask."), "policy"
     if ruling and not call.decided:
         turn.writer.decide(call, *ruling)
@@ -193,29 +198,39 @@ def _inside(turn: Turn, call: CallRecord) -> Iterator[Scope]:
 
 async def _run(turn: Turn, ready: _Ready) -> None:
     raise_if_cancelled()
-    call, unsafe = ready.call, ready.is_unsafe
+    call, asset, unsafe = ready.call, ready.asset, ready.is_unsafe
     started = e.ToolStarted(
         name=call.call.name,
         arguments=call.arguments,
         call_id=call.call.id,
         unsafe=unsafe,
-        kernel=turn.replay.origin.kernel if ready.asset.lives_in_kernel else "",
+        kernel=turn.replay.origin.kernel if asset.lives_in_kernel else "",
         key=fingerprint(call) if unsafe else "",
+        delegates=asset._delegates,
+        hands_over=asset._hands_over,
     )
-    turn.writer.emit(started, call.span)
-    outcome, result = await _attempt(turn, ready)
-    for attempt in range(0 if unsafe else turn.settings.rules.retries):
+    if not call.started:  # a delegation that is resumed has
+        turn.writer.emit(started, call.span)
+    try:
+        outcome, result = await _attempt(turn, ready)
+    except Paused:
+        return
+    for attempt in range(0 if unsafe or asset._delegates else turn.settings.rules.retries):
         if outcome == "ok" or is_cancelled():
             break
         turn.writer.notice(f"{call.call.name} failed, and was tried again.")
         await asyncio.sleep(min(0.1 * 2**attempt, 5))
         outcome, result = await _attempt(turn, ready)
+    if asset.members and outcome == "ok":
+        result = with_members(turn, call.call.name, result)
     _answer(turn, call, outcome, result)
 
 
 async def _attempt(turn: Turn, ready: _Ready) -> tuple[Outcome, Result]:
     call, asset = ready.call, ready.asset
-    seconds = min(filter(None, (asset.timeout, turn.settings.rules.tool_seconds)), default=None)
+    # A sub-agent's own tools have the time limit, and its wait for a person must not count.
+    allowed = None if asset._delegates else turn.settings.rules.tool_seconds
+    seconds = min(filter(None, (asset.timeout, allowed)), default=None)
     # A caller that is stuck in a tool could not come back when the time is up.
     on_caller = ready.is_unsafe and seconds is None
     context = CallContext(turn.caller, call.span, turn.report, on_caller)
@@ -229,6 +244,8 @@ async def _attempt(turn: Turn, ready: _Ready) -> tuple[Outcome, Result]:
                 result = to_result(value)
             else:  # drawing a figure or writing out a table takes a while
                 result = await to_the_end(in_thread(lambda: to_result(value)))
+        except Paused:
+            raise
         except Exception as error:
             if limit.expired():
                 late = f"Error: timed out after {seconds:g} s. It may have partly taken effect."

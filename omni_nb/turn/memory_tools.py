@@ -14,7 +14,7 @@ from omni_nb.core import events as e
 from omni_nb.core.errors import ToolError
 from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import estimate
-from omni_nb.turn.state import Turn, current_scope
+from omni_nb.turn.state import Turn, calling_turn
 
 HITS = 8
 SMALLEST_BUDGET, LEAST_ROOM = 1000, 600  # below these, the schemas would crowd out the conversation
@@ -29,7 +29,7 @@ def equip(turn: Turn) -> None:
         own = turn.settings.kit
         extra = [each for each in _tools() if each.name not in own]
         turn.settings = replace(turn.settings, kit=own.plus(extra))
-        turn.tools, turn.is_equipped = turn.settings.tools, True
+        turn.is_equipped = True
 
 
 @cache
@@ -40,19 +40,13 @@ def _tools() -> list[Tool]:
     return [search, read, edit]
 
 
-def _turn() -> Turn:
-    scope = current_scope.get()
-    assert scope
-    return scope.turn
-
-
 def _page_tokens(turn: Turn) -> int:
     return min(turn.uncorrected(turn.budget // 5), 4000)
 
 
 def search_memory(query: str = "", since: str = "", until: str = "") -> str:
     """Search earlier messages by words, by dates (YYYY-MM-DD), or both."""
-    turn, period = _turn(), None
+    turn, period = calling_turn(), None
     if since or until:
         period = _moment(since or "1971-01-01", time.min), _moment(until or "2999-01-01", time.max)
     if query.strip():
@@ -76,7 +70,7 @@ def _moment(day: str, hour: time) -> float:
 
 def read_memory(id: str, offset: int = 0, find: str = "", around: int = 0) -> str:
     """Read message `id` (like m12) from `offset`, `find` text in it, or read those `around` it."""
-    turn = _turn()
+    turn = calling_turn()
     event = turn.memory.find(id)
     if not (event and (hit := hit_of(event))):
         raise ToolError(f"There is no message {id!r}. Take an id from search_memory.")
@@ -108,7 +102,7 @@ def _occurrences(text: str, sought: str, offset: int, tokens: int) -> str:
 
 def edit_working_context(new: str, old: str = "") -> str:
     """Add a line to your working context, which stays in view, or replace `old` in it."""
-    turn = _turn()
+    turn = calling_turn()
 
     def edit() -> None:
         text, limit = turn.window.working_context, turn.section_limit

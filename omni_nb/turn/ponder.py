@@ -13,19 +13,19 @@ from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall
 from omni_nb.core.model import Deltas
 from omni_nb.journal.replay import digest, frozen_miss
+from omni_nb.turn.discovery import discover
 from omni_nb.turn.fit import fit
-from omni_nb.turn.state import Turn
+from omni_nb.turn.state import LimitReached, Turn
 from omni_nb.turn.writer import new_step_span
 
 OVERFLOW_TRIES = 6
 LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
 
 
-class OutOfTokens(Exception):
-    """The run's token budget does not cover another request."""
-
-
 async def ponder(turn: Turn, *, must_answer: bool) -> None:
+    if turn.settings.plan:
+        return turn.writer.put_reply(_with_call_ids(turn, await turn.settings.plan(turn)))
+    await discover(turn)
     known, refusal = turn.window.limit, None
     for _ in range(OVERFLOW_TRIES):
         try:
@@ -120,10 +120,12 @@ async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: 
 def _check_allowance(turn: Turn, tokens: int) -> None:
     allowance = turn.settings.rules.tokens
     if allowance is not None and turn.record.tokens + tokens > allowance:
-        raise OutOfTokens(
+        raise LimitReached(
             f"Used {turn.record.tokens:,} of a budget of {allowance:,} tokens, and the next "
             f"request needs about {tokens:,}."
         )
+    if turn.outer:
+        _check_allowance(turn.outer, tokens)
 
 
 def _notice_truncation(turn: Turn, estimate: int, counted: int) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from omni_nb.assets.kit import Kit
 from omni_nb.context.quotes import Hit
@@ -16,16 +17,26 @@ from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message, ToolSpec
 from omni_nb.core.model import Model
+from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, engine, to_the_end
 from omni_nb.core.tokens import estimate
 from omni_nb.gate.approval import Approver, Gate
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Replay
+from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.repetition import Repetition
 from omni_nb.turn.writer import Listener, TurnWriter
 
 DEFAULT_CONTEXT_TOKENS = 32_000
+
+
+class Paused(Exception):
+    """A sub-agent is waiting for a decision, so the call to it has no result yet."""
+
+
+class LimitReached(Exception):
+    """The turn ends with status "limit", for this reason."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +54,26 @@ class Settings:
     context_tokens: int | None
     distiller: Model | None  # None: summaries are extractive
     memory_tools: bool | None  # None: once there is something to recall
+    discovery: Discovery = "auto"
+    output: Output | None = None
+    plan: Callable[[Turn], Awaitable[Message]] | None = None  # a team's, in place of a model
 
     @property
     def budget(self) -> int:
         limits = filter(None, (self.context_tokens, self.model.context_tokens))
         return min(limits, default=DEFAULT_CONTEXT_TOKENS)
 
-    @property
-    def tools(self) -> tuple[ToolSpec, ...]:
-        entries = self.kit.registry._entries | self.kit.own
-        return tuple(x.spec for n, x in entries.items() if self.rules.offers(n, x.asset.name))
+    def inside(self, outer: Settings) -> Settings:
+        """For a run within another, whose policies bind it too and whose hooks hear it anyway."""
+        inherited = outer.rules.given
+        return replace(
+            self,
+            rules=Rules(
+                [*inherited, *(rule for rule in self.rules.given if rule not in inherited)]
+            ),
+            hooks=tuple(hook for hook in self.hooks if hook not in outer.hooks),
+            memory_tools=False,  # they would work on the outer turn's journal
+        )
 
 
 @dataclass
@@ -65,8 +86,11 @@ class Turn:
     mailbox: deque[str]  # what the user has sent since the last step
     memory: Recall
     repetition: Repetition = field(default_factory=Repetition)
+    outer: Turn | None = None
+    # Held through each unsafe call. Sub-agents that work side by side share it.
+    one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _offer: Offer | None = None
     # These are settled by `prepare`.
-    tools: tuple[ToolSpec, ...] = ()
     pins: list[Hit] = field(default_factory=list)
     has_notes: bool = False
     is_equipped: bool = False  # with the memory tools
@@ -79,6 +103,17 @@ class Turn:
     @property
     def window(self) -> Window:
         return self.writer.window
+
+    @property
+    def offer(self) -> Offer:
+        settings = self.settings
+        if self._offer is None or not self._offer.is_of(settings.kit):
+            self._offer = Offer(settings.kit, settings.rules, settings.discovery)
+        return self._offer
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        return self.offer.tools(self.window, self.budget + self.reserved)
 
     @property
     def budget(self) -> int:
@@ -112,8 +147,7 @@ class Turn:
 
     async def prepare(self) -> None:
         await self.settings.model.prepare(self.report)
-        await self.settings.kit.registry._refresh(self.writer.notice)
-        self.tools, self.pins = self.settings.tools, self.memory.pins()
+        self.pins = self.memory.pins()
         self.has_notes = bool(self.memory.shelf.last_note()[0])
 
     def deliver_messages(self) -> None:
@@ -144,6 +178,13 @@ class Scope:
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("omni_nb_scope", default=None)
+
+
+def calling_turn() -> Turn:
+    """For our own assets, which work on the turn that calls them."""
+    scope = current_scope.get()
+    assert scope
+    return scope.turn
 
 
 def enclosing_scope() -> Scope | None:

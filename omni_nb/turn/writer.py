@@ -6,7 +6,7 @@ import getpass
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from omni_nb.context.window import Window
@@ -45,17 +45,41 @@ class TurnWriter:
     hooks: tuple[Listener, ...] = ()
     outer: TurnWriter | None = None  # for a run inside a tool, the turn that called the tool
     parent: str = ""  # and the span of that call
+    is_delegated: bool = False  # then the outer record keeps this one up to date
     _broken_hooks: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.trace: str = self.outer.trace if self.outer else self.record.id
         self.span = e.turn_span(self.record.id)
 
+    def within(self, call: CallRecord, agent: str = "", window: Window | None = None) -> TurnWriter:
+        """The writer of the turn that a call has delegated."""
+        inner = call.inner
+        assert inner
+        return replace(
+            self,
+            agent=inner.started.agent if inner.started else agent,
+            record=inner,
+            window=window or Window.after(inner.own_events),
+            listeners=[],
+            hooks=(),
+            outer=self,
+            parent=call.span,
+            is_delegated=True,
+        )
+
+    @property
+    def can_wait(self) -> bool:
+        """A run inside a function cannot, because nothing could bring that function back."""
+        return self.outer is None or (self.is_delegated and self.outer.can_wait)
+
     def emit(self, event: E, span: str = "") -> E:
         """Add an event to the turn's own span, or to one directly inside it."""
         event.session, event.trace, event.turn = self.session, self.trace, self.record.id
         event.agent = self.agent
         event.span, event.parent = (span, self.span) if span else (self.span, self.parent)
+        if isinstance(event, e.TurnStarted):
+            event.is_delegated = self.is_delegated
         if isinstance(event, e.Said):
             self.window.place(event)
         if event.journalled:
@@ -65,7 +89,7 @@ class TurnWriter:
         return event
 
     def _pass_on(self, event: e.Event) -> None:
-        if event.journalled:
+        if event.journalled and not self.is_delegated:
             self.record.apply(event)
         for listener in self.listeners:
             listener(event)
@@ -128,12 +152,16 @@ class TurnWriter:
                 broken = e.ModelFinished(message=Message("assistant"), error=CRASHED)
                 self.emit(broken, step.started.span)
         for call in self.record.unanswered():
-            if call.started:
+            if call.inner:
+                self.within(call).recover()
+            elif call.started and not call.started.delegates:
                 self.answer(call, "unknown", _UNKNOWN)
 
     def finish(self, status: e.Status, reason: str = "") -> None:
         """End the turn. Unless it is waiting, every call has a result afterwards."""
         for call in self.record.unanswered() if status != "waiting" else ():
+            if call.inner and call.inner.started and call.inner.is_open:
+                self.within(call).finish("stopped")
             if call.started:
                 self.answer(call, "interrupted", _INTERRUPTED)
             else:

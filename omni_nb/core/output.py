@@ -1,0 +1,116 @@
+"""Typed answers: from `output=` to a JSON Schema, and from a reply to a value."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Json
+from omni_nb.core.tokens import to_json
+
+FIELD = "value"  # providers want an object, so any other answer goes in one, under this name
+MOST_PROBLEMS = 10
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
+
+
+class Misfit(ValueError):
+    """What is wrong with an answer, worded for the model."""
+
+
+@dataclass(frozen=True)
+class Output:
+    wanted: Json  # the schema of the value itself
+    _validate: Callable[[Any], Any]
+
+    @classmethod
+    def of(cls, output: Any) -> Output:
+        return _from_schema(output) if isinstance(output, dict) else _from_type(output)
+
+    @property
+    def request(self) -> str:
+        return f"Give your final answer as JSON alone, in this schema: {to_json(sent(self.wanted))}"
+
+    def read(self, text: str) -> Any:
+        value = _parse(text)
+        if not _is_object(self.wanted) and isinstance(value, dict) and list(value) == [FIELD]:
+            value = value[FIELD]
+        return self._validate(value)
+
+
+def sent(wanted: Json) -> Json:
+    """The schema that the model is held to."""
+    if _is_object(wanted):
+        return wanted
+    shared = {key: wanted[key] for key in ("$defs", "definitions") if key in wanted}
+    inner = {key: held for key, held in wanted.items() if key not in (*shared, "$schema")}
+    box = {"type": "object", "properties": {FIELD: inner}, "required": [FIELD]}
+    return box | {"additionalProperties": False} | shared
+
+
+def _is_object(schema: Json) -> bool:
+    return schema.get("type") == "object"
+
+
+def _parse(text: str) -> Any:
+    """A model that nothing holds to the schema may fence its JSON, or put words around it."""
+    bracketed = (text[text.find(a) : text.rfind(z) + 1] for a, z in ("{}", "[]") if a in text)
+    problem: Exception | None = None
+    for candidate in (text, *_FENCED.findall(text)[::-1], *sorted(bracketed, key=len)[-1:]):
+        try:
+            return json.loads(candidate)
+        except (ValueError, RecursionError) as error:
+            problem = problem or error
+    raise Misfit(f"It is not JSON ({problem}).")
+
+
+def _from_type(kind: Any) -> Output:
+    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+    try:
+        if isinstance(kind, str | list):
+            raise TypeError(kind)
+        adapter = TypeAdapter(kind)
+        schema = adapter.json_schema()
+    except (PydanticUserError, TypeError):
+        raise OmniError(
+            f"output={kind!r:.80} is not a type that JSON can hold. Use a pydantic model, a "
+            "dataclass, list[one of those], dict or a JSON Schema."
+        ) from None
+
+    def validate(value: Any) -> Any:
+        try:
+            return adapter.validate_json(json.dumps(value))
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, ['$', *x['loc']]))}: {x['msg']}" for x in error.errors()
+            ]
+            raise Misfit("; ".join(problems[:MOST_PROBLEMS])) from None
+
+    return Output(schema, validate)
+
+
+def _from_schema(schema: Json) -> Output:
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    kind = validator_for(schema)
+    try:
+        kind.check_schema(schema := json.loads(json.dumps(schema)))
+    except (SchemaError, TypeError) as error:
+        raise OmniError(
+            f"output= is not a JSON Schema: {getattr(error, 'message', error)}. Write one such as "
+            '{"type": "object", "properties": {...}}, or pass a dataclass.'
+        ) from None
+    validator = kind(schema, registry=Registry())  # by default a $ref to a URL would be fetched
+
+    def validate(value: Any) -> Any:
+        if problems := [f"{x.json_path}: {x.message:.300}" for x in validator.iter_errors(value)]:
+            raise Misfit("; ".join(problems[:MOST_PROBLEMS]))
+        return value
+
+    return Output(schema, validate)

@@ -1,0 +1,94 @@
+"""An agent as an asset. Its turn is part of the caller's, so it can wait and be resumed with it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from omni_nb.assets.results import Described
+from omni_nb.context.recall import Recall
+from omni_nb.context.window import Window
+from omni_nb.core import events as e
+from omni_nb.core.asset import Asset, CallContext
+from omni_nb.core.errors import OmniError, ToolError
+from omni_nb.core.messages import Json, Message, Result
+from omni_nb.journal.branch import Branch
+from omni_nb.journal.record import CallRecord, TurnRecord
+from omni_nb.loop import take_turn
+from omni_nb.runs.conversation import new_id
+from omni_nb.turn.state import Paused, Settings, Turn, calling_turn
+
+MOST_NESTED = 8
+
+
+class SubAgent(Asset):
+    kind = "agent"
+    _delegates = True
+    on_replay = "always run"  # its own steps are replayed, each by the usual rules
+
+    def __init__(
+        self, name: str, description: str, settings: Callable[[], Settings], memory: Recall
+    ) -> None:
+        self.name, self._settings = name, settings
+        self.description = description or f"Give a task to the agent {name}."
+        task = {"type": "string", "description": "The whole task. It sees nothing else."}
+        self.parameters = {"type": "object", "properties": {"task": task}, "required": ["task"]}
+        # Its notes, and none of the turns that it has taken with the user.
+        self._memory = Recall(memory.shelf, Branch(memory.shelf.journal, {}), memory.archive)
+
+    def check(self, arguments: Json) -> None:
+        if not (isinstance(task := arguments.get("task"), str) and task.strip()):
+            raise ToolError('Say what the agent should do: {"task": "..."}.')
+
+    async def call(self, arguments: Json, context: CallContext) -> Any:
+        outer = calling_turn()
+        if outer.writer.agent.count("/") >= MOST_NESTED:
+            raise ToolError(f"Agents may nest only {MOST_NESTED} deep. Do this task yourself.")
+        call = outer.record.calls[context.span]
+        turn = self._turn(outer, call)
+        if turn.record.started is None:
+            turn.writer.emit(self._opening(turn, outer, arguments["task"]))
+        elif turn.record.is_open:
+            turn.writer.emit(e.TurnResumed())
+        if turn.record.is_open:
+            with suppress(OmniError):  # the record has it
+                await take_turn(turn)
+        return self._answer(turn.record)
+
+    def _turn(self, outer: Turn, call: CallRecord) -> Turn:
+        call.inner = call.inner or TurnRecord(new_id())
+        settings = self._settings().inside(outer.settings)
+        path = f"{outer.writer.agent}/{self.name}"
+        writer = outer.writer.within(call, path, self._window(outer, call, path))
+        writer.hooks = settings.hooks
+        return Turn(
+            settings,
+            writer,
+            outer.replay,
+            outer.gate,
+            outer.caller,
+            deque(),
+            self._memory,
+            outer=outer,
+            one_at_a_time=outer.one_at_a_time,
+        )
+
+    def _window(self, outer: Turn, call: CallRecord, path: str) -> Window:
+        assert call.inner
+        return Window.after(call.inner.own_events)
+
+    def _opening(self, turn: Turn, outer: Turn, task: str) -> e.TurnStarted:
+        return e.TurnStarted(message=Message("user", task), model=turn.settings.model.name)
+
+    def _answer(self, record: TurnRecord) -> Described:
+        assert record.finished
+        if record.status == "waiting":
+            raise Paused
+        if record.status == "done":
+            return Described(record.text, Result(record.text or "(empty)"))
+        said = f"Error: {self.name} ended with status {record.status}. {record.finished.reason}"
+        result = Result(f"{said}\n{record.text}".strip())
+        return Described(record.text, replace(result, is_error=True))

@@ -1,0 +1,45 @@
+"""What a user asks of one turn, and the message that it becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from omni_nb.core.events import TurnStarted
+from omni_nb.core.host import Host
+from omni_nb.core.messages import Message
+from omni_nb.core.model import Model
+from omni_nb.core.output import Output
+from omni_nb.journal.replay import Mode
+from omni_nb.runs.options import checked_prompt
+
+Files = Sequence[str | PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments of `Agent.run`."""
+
+    prompt: str
+    output: Any = None
+    files: Files = ()
+    cells: int = 0
+    key: str | None = None
+    replay: Mode | None = None
+
+    def started(self, model: Model, output: Output | None, host: Host) -> TurnStarted:
+        cells = host.recent_cells(self.cells) if self.cells else ""
+        parts = (cells, checked_prompt(self.prompt), output and output.request)
+        message = Message("user", "\n\n".join(filter(None, parts)))
+        if self.files:
+            from omni_nb.models.files import with_files
+
+            message = with_files(message.text, self.files, model)
+        return TurnStarted(
+            message=message,
+            prompt="" if message.text == self.prompt else self.prompt,
+            model=model.name,
+            output=output.wanted if output else None,
+        )

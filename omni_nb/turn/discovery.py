@@ -1,0 +1,100 @@
+"""Which assets the model is shown: all of a few, or those found among many."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cache
+
+from omni_nb.assets.function import Tool, tool
+from omni_nb.assets.results import Described
+from omni_nb.core import events as e
+from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import Result
+from omni_nb.core.threads import in_thread
+from omni_nb.journal.replay import digest
+from omni_nb.turn.state import Turn, calling_turn
+
+MATCHES = 5  # for a user's message, and for each search
+LONGEST_QUERY = 2000  # characters
+
+
+async def discover(turn: Turn) -> None:
+    """Bring the turn's tools up to date before a step."""
+    await turn.settings.kit.registry._refresh(turn.writer.notice)
+    if turn.offer.is_searched:
+        if "search_assets" not in turn.settings.kit.own:
+            turn.settings = replace(turn.settings, kit=turn.settings.kit.plus([_search_tool()]))
+        if not turn.record.steps and turn.record.matched is None:
+            await _match_the_prompt(turn)
+
+
+async def _match_the_prompt(turn: Turn) -> None:
+    began, started = time.monotonic(), turn.record.started
+    assert started
+    query = started.prompt or started.message.text
+    key = digest(f"{turn.writer.agent} {query}".encode(errors="replace"))
+    # Like a safe tool, the search runs again in a replay, so that a new asset is found.
+    recorded = turn.replay.recorded(e.Matched, key) if turn.replay.mode == "frozen" else None
+    names = recorded.names if recorded else await in_thread(lambda: _best(turn, query))
+    matched = e.Matched(names=names, seconds=time.monotonic() - began, key=key)
+    turn.writer.emit(matched, os.urandom(8).hex())
+
+
+def _best(turn: Turn, query: str) -> tuple[str, ...]:
+    if len(query) > LONGEST_QUERY:  # the request is at one end of a long message
+        query = f"{query[: LONGEST_QUERY // 2]} {query[-LONGEST_QUERY // 2 :]}"
+    findable = turn.offer.findable
+    matches = turn.settings.kit.registry._search(query, MATCHES, findable.__contains__)
+    return tuple(match.name for match in matches)
+
+
+@cache
+def _search_tool() -> Tool:
+    made = tool(search_assets)
+    made._only_routes = True
+    return made
+
+
+def search_assets(query: str) -> Described:
+    """Find more tools, skills and agents. You are shown only a few of those that you have.
+
+    Args:
+        query: What you need to do, in a few words. Search once for each need.
+    """
+    if not query.strip():
+        raise ToolError("Say in a few words what you need to do.")
+    turn = calling_turn()
+    names = _best(turn, query)
+    found = (turn.settings.kit.find(name) for name in names)
+    lines = [
+        f"{n}: {' '.join(x.description.split()):.160}" for n, x in zip(names, found, strict=True)
+    ]
+    text = (
+        "\n".join(["You can now call:", *lines]) if names else "Nothing matches. Try other words."
+    )
+    return Described(list(names), Result(text, loads=_not_shown(turn, names)))
+
+
+def with_members(turn: Turn, name: str, result: Result) -> Result:
+    """The result of a call that opened a folded group, such as a toolbox."""
+    entries = list(turn.settings.kit.registry._entries.items())
+    names = [n for n, x in entries if x.folded_in == name and turn.offer.allows(n)]
+    if not names:
+        return result
+    text = f"{result.text}\n\nYou can now call: {', '.join(names)}."
+    return replace(result, text=text, loads=_not_shown(turn, names))
+
+
+def check_unfolded(turn: Turn, name: str) -> None:
+    """A group's instructions come before its tools."""
+    entry = turn.settings.kit.entry(name)
+    if entry and entry.folded_in and not {name, entry.folded_in} & set(turn.window.found):
+        raise ToolError(f"{name} belongs to {entry.folded_in}. Call {entry.folded_in} first.")
+
+
+def _not_shown(turn: Turn, names: Iterable[str]) -> tuple[str, ...]:
+    shown = {each.name for each in turn.window.epoch.tools}
+    return tuple(name for name in names if name not in shown)

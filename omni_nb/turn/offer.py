@@ -1,0 +1,62 @@
+"""The tool schemas of a request, chosen from a kit."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from omni_nb.assets.kit import Kit
+from omni_nb.context.window import Window
+from omni_nb.core.messages import ToolSpec
+from omni_nb.gate.policies import Rules
+
+Discovery = Literal["auto", "static", "search"]
+
+SEARCH_FROM = 10  # assets
+MOST_FOUND = 15
+MOST_UNFOLDED = 60  # with those found and our own, still under Chat Completions' 128
+FOUND_SHARE = 0.3  # of the budget
+
+
+class Offer:
+    """What the policies let the model see of a kit, for as long as neither changes."""
+
+    def __init__(self, kit: Kit, rules: Rules, discovery: Discovery) -> None:
+        self._kit, self._rules, self._version = kit, rules, kit.registry._version
+        listed = {
+            name: entry
+            for name, entry in list(kit.registry._entries.items())
+            if entry.is_on and not entry.folded_in and rules.offers(name, entry.asset)
+        }
+        self.is_searched = discovery == "search" or (
+            discovery == "auto" and len(listed) >= SEARCH_FROM
+        )
+        fixed = {n: x for n, x in listed.items() if x.asset.core or not self.is_searched}
+        fixed |= {name: entry for name, entry in kit.own.items() if self.allows(name)}
+        self._fixed = {name: entry.spec for name, entry in fixed.items()}
+        self.findable = listed.keys() - fixed.keys()
+        self._always = tuple(self._fixed.values())
+
+    def is_of(self, kit: Kit) -> bool:
+        return kit is self._kit and kit.registry._version == self._version
+
+    def allows(self, name: str) -> bool:
+        entry = self._kit.entry(name)
+        return entry is not None and self._rules.offers(name, entry.asset)
+
+    def tools(self, window: Window, budget: int) -> tuple[ToolSpec, ...]:
+        """Those that are always shown, then the most recently found or used that have room."""
+        chosen: dict[str, ToolSpec] = {}
+        places, room = {False: MOST_FOUND, True: MOST_UNFOLDED}, budget * FOUND_SHARE
+        for name in reversed(window.found):
+            if name in self._fixed or not self.allows(name):
+                continue
+            entry = self._kit.entry(name)
+            assert entry
+            folded, size = bool(entry.folded_in), entry.spec.tokens
+            if places[folded] and (size <= room or (not chosen and size < budget / 2)):
+                chosen[name], places[folded], room = entry.spec, places[folded] - 1, room - size
+        if not chosen:
+            return self._always
+        # Using a tool must not move it, or the provider's cache would be lost.
+        staying = [chosen.pop(each.name) for each in window.epoch.tools if each.name in chosen]
+        return (*self._always, *staying, *reversed(chosen.values()))
