@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import queue
 import sys
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from omni_nb.assets.kit import Kit
 from omni_nb.assets.registry import Registry
@@ -27,18 +28,20 @@ from omni_nb.core.messages import Json, Message
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, read_on_engine
+from omni_nb.core.tokens import to_json
 from omni_nb.gate.approval import Approver, checked
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
-from omni_nb.journal.replay import Mode
+from omni_nb.journal.replay import Mode, digest
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
 from omni_nb.runs.approvals import Approvals
 from omni_nb.runs.conversation import Conversation, new_id
-from omni_nb.runs.delegation import SubAgent
+from omni_nb.runs.delegation import Plan, SubAgent
 from omni_nb.runs.driver import Driver, astream, stop_replaced
 from omni_nb.runs.history import History
+from omni_nb.runs.mapping import Mapper
 from omni_nb.runs.memory import Memory
 from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
 from omni_nb.runs.options import (
@@ -55,6 +58,9 @@ from omni_nb.toolkit.shared import Shared
 from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Way = Literal["run", "arun", "stream", "astream", "start"]
 
@@ -107,6 +113,7 @@ class Agent:
         secrets.remember_environment()
         self.name, self.description = name, description
         self.model = model if isinstance(model, Model) else connect(model)
+        self._asked_for = self.model.name  # "local" takes another name once it has started
         self._replay = checked_mode(replay)
         self._base = Settings(
             name,
@@ -121,6 +128,7 @@ class Agent:
             chosen_distiller(distiller, self.model),
             memory_tools,
             discovery,
+            plan=self.model.next_step if isinstance(self.model, Plan) else None,
         )
         check_settings(self._base)
         self._options: dict[str, Any] = {
@@ -238,6 +246,41 @@ class Agent:
         driver.start()
         return driver.occasion.run
 
+    def map(
+        self,
+        inputs: Iterable[Any],
+        *,
+        output: Any = None,
+        prompt: str = "{}",
+        concurrency: int = 4,
+        resume: bool = True,
+    ) -> pd.DataFrame:
+        """Run each input with no history, and give a row for each, failures included.
+
+        Args:
+            inputs: A list, or a column of a DataFrame, whose index is kept.
+            output: A type or a JSON Schema. Each field of the answers gets a column.
+            prompt: The text around an input, which takes the place of {}.
+            concurrency: The most runs at once.
+            resume: Reuse the answers that this model, instructions and assets have given already.
+        """
+        settings, wanted = self._settings(), None if output is None else Output.of(output)
+        assets = [entry.spec.schema for entry in settings.kit.registry._entries.values()]
+        setup = [self._asked_for, settings.instructions, assets, wanted and wanted.wanted]
+        mode: Mode = (
+            "frozen" if self._replay == "frozen" else "off"
+        )  # or a failure would be replayed
+
+        def start(text: str, key: str, screen: Screen) -> Run:
+            driver = self._blank()._new(
+                "start", Question(text, output, key=key, replay=mode), screen
+            )
+            driver.start()
+            return driver.occasion.run
+
+        journal, mark = self._conversation.journal, digest(to_json(setup).encode(errors="replace"))
+        return Mapper(start, journal, mark, wanted, prompt, concurrency, resume).over(inputs)
+
     def send(self, text: str) -> None:
         """Queue a message. The model gets it at its next step, in this turn or the next."""
         self._conversation.mailbox.append(checked_prompt(text))
@@ -303,6 +346,13 @@ class Agent:
         if changes.get("session") is None:
             fresh._join(Branch(Journal(), {}), new_id())
         return fresh
+
+    def _blank(self) -> Agent:
+        """This agent with no history, on a line of its own in the same session."""
+        blank, own = copy.copy(self), self._conversation
+        blank._surface, blank._shared = Surface(_host), self._shared.copy()
+        blank._join(Branch(own.journal, {}), own.session, new_id(), own.shelf)
+        return blank
 
     def _seed(self, messages: Sequence[Message]) -> None:
         """Take what a user and an assistant have said elsewhere as the history."""
@@ -451,9 +501,7 @@ class Agent:
 
 def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
-    agent = Agent(**options)
-    agent._join(Branch(agent._conversation.journal, {}), agent._conversation.session, new_id())
-    return agent.run(prompt, output=output, files=files)
+    return Agent(**options)._blank().run(prompt, output=output, files=files)
 
 
 _PROCESS = new_id()

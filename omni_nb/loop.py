@@ -58,7 +58,7 @@ def _ending(turn: Turn) -> tuple[Status, str] | None:
         return status, "The model kept repeating itself, so it had to answer."
     if had_to_answer and (calls or len(steps) > 1):
         return "limit", f"Reached max_steps={max_steps}, so the model had to answer."
-    if calls or (turn.mailbox and not had_to_answer):
+    if calls or (turn.has_mail and not had_to_answer):
         return None
     if reply.stop == "length":
         return "limit", "The reply was cut off. Connect with a larger max_tokens=."

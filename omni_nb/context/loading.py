@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 from omni_nb.context.window import Entry, Window
-from omni_nb.core.events import Distilled
+from omni_nb.core.events import Distilled, Event
 from omni_nb.journal.branch import Branch
 
 
-def load_window(branch: Branch, *, without_last: bool = False) -> Window:
-    """The window after the branch's turns. It starts from their last distillation."""
+def load_window(branch: Branch, *, agent: str = "", without: str = "") -> Window:
+    """The window after the branch's turns. It starts from their last distillation.
+
+    `agent` is the path of a team's member, for its window. The turn `without` is left out.
+    """
+
+    def is_mine(event: Event) -> bool:
+        return event.turn != without and (
+            event.agent == agent if agent else event.turn == event.trace
+        )
+
     journal, window = branch.journal, Window()
     turns: list[tuple[str, int]] = []
-    for turn in islice(reversed(branch.turns), without_last, None):
+    for turn in (turn for turn in reversed(branch.turns) if turn != without):
         found = journal.select("trace = ? AND +kind = 'Distilled' ORDER BY seq DESC", turn)
-        last = next((x for x in found if isinstance(x, Distilled) and x.turn == turn), None)
+        last = next((x for x in found if isinstance(x, Distilled) and is_mine(x)), None)
         turns.append((turn, last.seq if last else 0))
         if last:
             kept = {event.seq: event for event in journal.at(seq for seq, _ in last.kept)}
@@ -23,7 +30,6 @@ def load_window(branch: Branch, *, without_last: bool = False) -> Window:
             window.apply(last)
             break
     for turn, after in reversed(turns):
-        for event in journal.of_turn(turn, after):
-            if event.turn == turn:
-                window.apply(event)
+        for event in filter(is_mine, journal.of_turn(turn, after)):
+            window.apply(event)
     return window

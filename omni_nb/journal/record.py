@@ -97,6 +97,7 @@ class TurnRecord:
     heard: list[Message] = field(default_factory=list)  # from the user, since the last step
     matched: e.Matched | None = None
     value: Any = None  # a typed answer, once it has been read
+    sent: Any = None  # a sub-agent's SentLog, in the process that ran it
     _inner: dict[str, TurnRecord] = field(default_factory=dict)  # by each turn and call within it
 
     @classmethod

@@ -82,7 +82,7 @@ class Conversation:
         self._revision: int = self.journal.revision(self.session)
         # The last turn is read once for both, because another process may be adding to it.
         self.latest = self.record_of(self.branch.head) if self.branch.head else None
-        self.window = load_window(self.branch, without_last=True)
+        self.window = load_window(self.branch, without=self.branch.head)
         for event in self.latest.events if self.latest else ():
             if event.turn == self.branch.head:
                 self.window.apply(event)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from omni_nb.assets.results import Described
 from omni_nb.context.recall import Recall
+from omni_nb.context.sent import SentLog
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.asset import Asset, CallContext
 from omni_nb.core.errors import OmniError, ToolError
-from omni_nb.core.messages import Json, Message, Result
+from omni_nb.core.messages import Json, Message, Reply, Request, Result
+from omni_nb.core.model import Deltas, Model
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import CallRecord, TurnRecord
 from omni_nb.loop import take_turn
@@ -48,7 +49,7 @@ class SubAgent(Asset):
         if outer.writer.agent.count("/") >= MOST_NESTED:
             raise ToolError(f"Agents may nest only {MOST_NESTED} deep. Do this task yourself.")
         call = outer.record.calls[context.span]
-        turn = self._turn(outer, call)
+        turn = self._turn(outer, call, arguments)
         if turn.record.started is None:
             turn.writer.emit(self._opening(turn, outer, arguments["task"]))
         elif turn.record.is_open:
@@ -58,11 +59,14 @@ class SubAgent(Asset):
                 await take_turn(turn)
         return self._answer(turn.record)
 
-    def _turn(self, outer: Turn, call: CallRecord) -> Turn:
-        call.inner = call.inner or TurnRecord(new_id())
-        settings = self._settings().inside(outer.settings)
-        path = f"{outer.writer.agent}/{self.name}"
-        writer = outer.writer.within(call, path, self._window(outer, call, path))
+    def _turn(self, outer: Turn, call: CallRecord, arguments: Json) -> Turn:
+        record = call.inner = call.inner or TurnRecord(new_id())
+        settings, path = self._settings_in(outer, arguments), f"{outer.writer.agent}/{self.name}"
+        window = self._history(outer, call, path)
+        record.sent = SentLog(record, window.copy())
+        for event in record.own_events:
+            window.apply(event)
+        writer = outer.writer.within(call, path, window)
         writer.hooks = settings.hooks
         return Turn(
             settings,
@@ -70,15 +74,20 @@ class SubAgent(Asset):
             outer.replay,
             outer.gate,
             outer.caller,
-            deque(),
+            self._mailbox(outer),
             self._memory,
             outer=outer,
             one_at_a_time=outer.one_at_a_time,
         )
 
-    def _window(self, outer: Turn, call: CallRecord, path: str) -> Window:
-        assert call.inner
-        return Window.after(call.inner.own_events)
+    def _settings_in(self, outer: Turn, arguments: Json) -> Settings:
+        return self._settings().inside(outer.settings)
+
+    def _mailbox(self, outer: Turn) -> deque[str]:
+        return deque()
+
+    def _history(self, outer: Turn, call: CallRecord, path: str) -> Window:
+        return Window()
 
     def _opening(self, turn: Turn, outer: Turn, task: str) -> e.TurnStarted:
         return e.TurnStarted(message=Message("user", task), model=turn.settings.model.name)
@@ -87,8 +96,22 @@ class SubAgent(Asset):
         assert record.finished
         if record.status == "waiting":
             raise Paused
+        if record.handed_over:
+            return Described(record.text, Result(record.handed_over.public().result))
         if record.status == "done":
             return Described(record.text, Result(record.text or "(empty)"))
         said = f"Error: {self.name} ended with status {record.status}. {record.finished.reason}"
-        result = Result(f"{said}\n{record.text}".strip())
-        return Described(record.text, replace(result, is_error=True))
+        return Described(record.text, Result(f"{said}\n{record.text}".strip(), is_error=True))
+
+
+class Plan(Model):
+    """Stands where a team's model would be. No request is made: `next_step` gives each reply."""
+
+    def __init__(self, name: str, next_step: Callable[[Turn], Awaitable[Message]]) -> None:
+        self.name, self.next_step = name, next_step
+
+    def encode(self, request: Request) -> bytes:
+        raise OmniError("A team has no model of its own. Use a member's.")
+
+    async def send(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
+        raise OmniError("A team has no model of its own. Use a member's.")

@@ -150,8 +150,12 @@ class Turn:
         self.pins = self.memory.pins()
         self.has_notes = bool(self.memory.shelf.last_note()[0])
 
+    @property
+    def has_mail(self) -> bool:
+        return bool(self.mailbox) and not self.settings.plan  # a team's is for its members
+
     def deliver_messages(self) -> None:
-        while self.mailbox:
+        while self.has_mail:
             self.writer.emit(e.MessageSent(message=Message("user", self.mailbox.popleft())))
 
 

@@ -1,0 +1,167 @@
+"""`agent.map`: one run for each input, a few at a time, gathered into a DataFrame."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.core.errors import OmniError
+from omni_nb.core.host import Screen
+from omni_nb.core.output import Misfit, Output
+from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.replay import digest
+from omni_nb.journal.store import Journal
+from omni_nb.runs.driver import POLL
+from omni_nb.runs.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_AT_ONCE = 256
+FAILURES_TO_GIVE_UP = 10  # in a row, and from the very start: a wrong key, or a dead server
+_UNATTENDED = "A call needs approval, and nobody is asked here. Give the agent an approver=."
+
+Start = Callable[[str, str, Screen], Run]  # from a prompt and its key
+
+
+@dataclass
+class Row:
+    input: Any
+    value: Any = None
+    status: str = "not run"
+    error: str | None = None
+    tokens: int = 0
+    cost: float | None = None
+    reused: bool = False
+
+
+class _Bell(Screen):
+    def __init__(self) -> None:
+        self.rung = threading.Event()
+
+    def close(self) -> None:
+        self.rung.set()
+
+
+@dataclass
+class Mapper:
+    start: Start
+    journal: Journal
+    setup: str  # what an answer depends on, other than its prompt
+    output: Output | None
+    template: str
+    concurrency: int
+    resume: bool
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.concurrency, int) and 1 <= self.concurrency <= MOST_AT_ONCE):
+            raise OmniError(f"concurrency= takes a whole number from 1 to {MOST_AT_ONCE}.")
+        if not (isinstance(self.template, str) and "{}" in self.template):
+            raise OmniError('prompt= needs {} where the input goes, as in "Classify this: {}".')
+
+    def over(self, inputs: Iterable[Any]) -> pd.DataFrame:
+        import pandas as pd
+        from tqdm.auto import tqdm
+
+        if isinstance(inputs, str | bytes | Mapping | pd.DataFrame) or not isinstance(
+            inputs, Iterable
+        ):
+            raise OmniError('map takes a list, or one column of a DataFrame, such as df["text"].')
+        rows = [Row(each) for each in inputs]
+        waiting = self._to_run(rows)
+        unseen = not ("ipykernel" in sys.modules or sys.stderr.isatty())
+        with tqdm(
+            total=len(rows), initial=len(rows) - len(waiting), disable=unseen, leave=False
+        ) as bar:
+            self._run(waiting, bar.update)
+        return _frame(rows, inputs.index if isinstance(inputs, pd.Series) else None)
+
+    def _to_run(self, rows: list[Row]) -> deque[tuple[Row, str, str]]:
+        waiting, seen = deque[tuple[Row, str, str]](), Counter[str]()
+        for row in rows:
+            if not (text := _text(row.input)):
+                row.status, row.error = "failed", "The input is empty."
+                continue
+            prompt = self.template.replace("{}", text)
+            seen[prompt] += 1  # the same input twice is two samples
+            key = digest(f"{self.setup} {seen[prompt]} {prompt}".encode(errors="replace"))
+            if not (self.resume and self._reuse(row, f"map {key}")):
+                waiting.append((row, prompt, f"map {key}"))
+        return waiting
+
+    def _reuse(self, row: Row, key: str) -> bool:
+        newest = "SELECT id FROM turns WHERE key = ? ORDER BY seq DESC LIMIT 1"
+        for (turn,) in self.journal.rows(newest, key):
+            if (record := TurnRecord.of(turn, self.journal.of_turn(turn))).status == "done":
+                try:
+                    row.value = self.output.read(record.text) if self.output else record.text
+                except Misfit:  # a validator has changed
+                    return False
+                row.status, row.reused = "done", True
+        return row.reused
+
+    def _run(self, waiting: deque[tuple[Row, str, str]], advance: Callable[[], object]) -> None:
+        running, bell = dict[Run, Row](), _Bell()
+        failures: list[str] | None = []
+        try:
+            while waiting or running:
+                while waiting and len(running) < self.concurrency:
+                    row, prompt, key = waiting.popleft()
+                    running[self.start(prompt, key, bell)] = row
+                bell.rung.wait(POLL)
+                bell.rung.clear()
+                for run in [run for run in running if run.status != "running"]:
+                    _fill(running.pop(run), run)
+                    advance()
+                    broke = run.status == "failed" and not run.usage.total_tokens
+                    failures = [*failures, run.reason] if broke and failures is not None else None
+                if failures and len(failures) >= FAILURES_TO_GIVE_UP and len(set(failures)) == 1:
+                    for row, *_ in waiting:
+                        row.error = f"The first {len(failures)} all failed: {failures[0]}"
+                    waiting.clear()
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt("Stopped. Run this again to go on from here.") from None
+        finally:
+            for run in running:
+                run.cancel()
+
+
+def _text(value: Any) -> str:
+    import pandas as pd
+
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if pd.isna(value) is True else str(value).strip()
+
+
+def _fill(row: Row, run: Run) -> None:
+    row.status, row.tokens, row.cost = run.status, run.usage.total_tokens, run.usage.cost
+    if run.status == "done":
+        row.value = run.value
+    else:
+        row.error = _UNATTENDED if run.status == "waiting" else run.reason or run.status
+
+
+def _frame(rows: list[Row], index: Any) -> pd.DataFrame:
+    """With a column for each field of the answers."""
+    import pandas as pd
+
+    names = [each.name for each in dataclasses.fields(Row)]
+    frame = pd.DataFrame({n: pd.Series([getattr(row, n) for row in rows]) for n in names})
+    parts = pd.DataFrame([_fields(row.value) for row in rows], index=frame.index)
+    parts = parts.rename(columns=lambda name: f"value_{name}" if name in names else name)
+    frame = pd.concat([frame[names[:2]], parts, frame[names[2:]]], axis="columns")
+    frame = frame.astype({"cost": float})
+    return frame if index is None else frame.set_axis(index)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return dict(value) if isinstance(value, dict) or hasattr(value, "model_dump") else {}
