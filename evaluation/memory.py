@@ -54,8 +54,9 @@ def scale_rows(folder: Path) -> Iterator[Row]:
     seconds = memory_scale.measure(folder)
     ms = {name: f"{value * 1000:.1f} ms" for name, value in seconds.items()}
     growth = f"{seconds['late'] / seconds['early']:.2f}x ({ms['late']} against {ms['early']})"
+    reopen = f"{seconds['reopen']:.2f} s ({seconds['cold']:.2f} s from Python's start)"
     yield Row("Search at 100,000 distinct messages, p95", "50 ms", "15 ms", ms["search"])
-    yield Row("Reopen that session and take one step", "1 s", "0.3 s", f"{seconds['reopen']:.2f} s")
+    yield Row("Reopen that session and take one step", "1 s", "0.3 s", reopen)
     yield Row("Cost of a step at turn 10,000 against turn 100", "1.5x", "1.1x", growth)
     yield Row("Draw agent.memory at 100,000 messages", "", "", ms["draw"])
 

@@ -29,7 +29,7 @@ EARLY, LATE, MESSAGES = 100, 10_000, 100_000
 TIMED_STEPS, SEARCHES, REPEATS = 100, 300, 3
 
 _SYLLABLES = ["".join(pair) for pair in product("bdfgklmnprtvz", "aiou")]
-_WORDS = ["".join(parts) for parts in product(_SYLLABLES, repeat=3)][::4]
+_WORDS = ["".join(parts) for parts in product(_SYLLABLES, _SYLLABLES, _SYLLABLES[::4])]
 _ZIPF = list(accumulate(1 / (rank + 10) for rank in range(len(_WORDS))))
 
 
@@ -103,12 +103,13 @@ def steps() -> Figures:
 
 
 def reopen() -> Figures:
-    """CPU time runs from the start of the process, so it has Python's start and all imports."""
+    imported = time.process_time()  # Python's start, and `omni.Agent` with its imports
     run = (agent := open_agent()).run(sentence(os.getpid()))
     reopened = time.process_time()
     assert run.status == "done"
     agent.memory.search("finish loading, so that the drawing is timed alone")
-    return {"reopen": reopened, "draw": _seconds(agent.memory._repr_html_)}
+    draw = _seconds(agent.memory._repr_html_)
+    return {"reopen": reopened - imported, "cold": reopened, "draw": draw}
 
 
 def search() -> Figures:
@@ -127,7 +128,9 @@ def _seconds(function: Callable[..., object], *arguments: object) -> float:
 
 def _stage(home: Path, function: Callable[..., Figures], *arguments: int) -> Figures:
     command = [sys.executable, "-m", __spec__.name, function.__name__, *map(str, arguments)]
-    output = subprocess.check_output(command, env={**os.environ, "OMNI_HOME": str(home)})
+    # An installed package has its bytecode, so compiling must not be counted.
+    settings = {"OMNI_HOME": str(home), "PYTHONDONTWRITEBYTECODE": ""}
+    output = subprocess.check_output(command, env=os.environ | settings)
     figures: Figures = json.loads(output.splitlines()[-1])
     return figures
 
