@@ -372,6 +372,10 @@ class Agent:
         return Memory(self._conversation, self.context, self._surface)
 
     @property
+    def registry(self) -> Registry:
+        return self._base.kit.registry
+
+    @property
     def history(self) -> History:
         return History(self._conversation, self._run_of, self._surface)
 
