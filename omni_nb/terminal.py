@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from omni_nb.core import events as e
+from omni_nb.core import secrets
 from omni_nb.core.host import Answer, Host, Manner, Screen
 from omni_nb.core.threads import Caller
+from omni_nb.runs.plain import plain_turn
+from omni_nb.runs.question import Files, Question
 from omni_nb.views.question import ask_in_text
 from omni_nb.views.text import brief, signature, visible
+
+if TYPE_CHECKING:
+    from omni_nb.agent import Agent
+    from omni_nb.runs.driver import Driver
+    from omni_nb.runs.run import Run
 
 
 class TerminalHost(Host):
@@ -38,28 +49,74 @@ def _read_line(prompt: str) -> str:
     # Short waits, because a thread that is blocked in a read cannot be told that time is up.
     while os.name == "posix" and not select.select([sys.stdin], [], [], 0.1)[0]:
         pass
-    return input()
+    # Not input(): where readline is loaded, it would echo the line again and keep it in history.
+    if not (line := sys.stdin.readline()):
+        print(file=sys.stderr)
+        raise EOFError
+    return line
 
 
-def print_run(events: Iterable[e.Event]) -> None:
-    """The answer goes to stdout, and everything else to stderr, so that the answer can be piped."""
-    line_is_open, last_aside, model = False, "", ""
-    try:
-        for event in events:
-            if isinstance(event, e.TextDelta):
-                line_is_open = True  # first, because Ctrl-C may come straight after the text
-                print(visible(event.text), end="", flush=True)
-                continue
-            if line_is_open and isinstance(event, e.ModelFinished | e.ModelRetried):
-                print(flush=True)
-                line_is_open = False
-            aside = _aside(event)
-            if isinstance(event, e.ModelStarted) and event.model != model:
-                model, aside = event.model, f"[{event.model}] {event.note}".strip()
-            if aside and aside != last_aside:
-                print(visible(last_aside := aside), file=sys.stderr, flush=True)
-    finally:
-        if line_is_open:  # so that an error starts on its own line
+def tell(text: str) -> None:
+    """Say something beside the answer."""
+    print(visible(secrets.redact(text)), file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value), flush=True)  # ASCII, so that any encoding and any terminal can take it
+
+
+@dataclass
+class Console:
+    """Prints turns. The answer goes to stdout and all else to stderr, so that it can be piped.
+
+    An answer is streamed as "text", printed whole as "json", or told as an "aside".
+    """
+
+    answers: Literal["text", "json", "aside"] = "text"
+    _model: str = ""
+    _last_aside: str = ""
+    _line_is_open: bool = False
+
+    def take_turn(self, agent: Agent, prompt: str, files: Files = ()) -> Run:
+        return self._follow(agent._new("stream", Question(prompt, files=files)))
+
+    def resume(self, agent: Agent) -> Run:
+        return self._follow(agent._resumed("stream"))
+
+    def _follow(self, driver: Driver) -> Run:
+        run, self._last_aside = driver.occasion.run, ""
+        try:
+            # Closing it stops the turn, also when Ctrl-C lands here and not in the driver.
+            with closing(cast(Generator[e.Event], driver.blocking())) as events:
+                for event in events:
+                    self._show(event)
+        finally:
+            self._end_line()  # so that an error starts on its own line
+            if self.answers == "json" and run._record.started:
+                print_json(plain_turn(run._record))
+        for call in run.pending:
+            tell(f"Not run, and waiting for approval: {call.name}({signature(call.arguments)})")
+        return run
+
+    def _show(self, event: e.Event) -> None:
+        is_own = event.turn == event.trace  # not a sub-agent's, or a team member's
+        if isinstance(event, e.TextDelta) and is_own and self.answers == "text":
+            self._line_is_open = True  # first, because Ctrl-C may come straight after the text
+            print(visible(event.text), end="", flush=True)
+        elif isinstance(event, e.ModelFinished | e.ModelRetried):
+            self._end_line()
+        aside = _aside(event)
+        if isinstance(event, e.ModelStarted) and event.model not in ("", self._model):
+            self._model, aside = event.model, f"[{event.model}] {event.note}".strip()
+        elif isinstance(event, e.ModelFinished) and is_own and self.answers == "aside":
+            aside = event.message.text
+        if aside and aside != self._last_aside:
+            self._last_aside = aside
+            tell(aside if is_own else f"    {aside}")
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            self._line_is_open = False
             print(flush=True)
 
 
