@@ -10,7 +10,9 @@ from omni_nb.core.tokens import IMAGE_TOKENS, MESSAGE_TOKENS, estimate, to_json
 
 Json = dict[str, Any]
 
-RECALLED = "From memory, in case it helps (oldest first):"  # opens a message that we add
+# These open the user messages that we add.
+RECALLED = "From memory, in case it helps (oldest first):"
+REPAIR = "Your answer did not fit the JSON Schema:"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,24 @@ class Image:
     @property
     def url(self) -> str:
         return f"data:{self.media_type};base64,{self.data}"
+
+
+@dataclass(frozen=True)
+class Document:
+    """A PDF. Its text stands in for it with a model that cannot read one."""
+
+    name: str
+    data: str  # base64
+    pages: int
+    text: str
+
+    @property
+    def url(self) -> str:
+        return f"data:application/pdf;base64,{self.data}"
+
+    @property
+    def tokens(self) -> int:
+        return estimate(self.text) + IMAGE_TOKENS * self.pages  # providers show each page too
 
 
 @dataclass(frozen=True)
@@ -42,6 +62,7 @@ class Message:
     loads: tuple[str, ...] = ()  # the tools that a tool message brought into the window
     # What a provider wants back untouched (reasoning, signatures), with the model it came from.
     native: Json = field(default_factory=dict)
+    documents: tuple[Document, ...] = ()
 
     def as_text(self) -> str:
         calls = (f"{call.name}({call.arguments})" for call in self.calls)
@@ -51,7 +72,8 @@ class Message:
     def tokens(self) -> int:
         calls = sum(MESSAGE_TOKENS + estimate(call.name + call.arguments) for call in self.calls)
         words = estimate(self.text) + estimate(self.thinking)
-        return MESSAGE_TOKENS + words + calls + IMAGE_TOKENS * len(self.images)
+        files = IMAGE_TOKENS * len(self.images) + sum(each.tokens for each in self.documents)
+        return MESSAGE_TOKENS + words + calls + files
 
     @cached_property
     def encodings(self) -> dict[object, bytes]:
@@ -99,26 +121,36 @@ class Request:
     must_answer: bool = False  # the tools stay, for the provider's cache, but may not be called
     schema: Json | None = None  # a JSON Schema that the reply is held to
 
+    @property
+    def is_repair(self) -> bool:
+        """Whether the model has answered already, and is asked to make that fit the schema."""
+        return bool(self.schema and self.messages and self.messages[-1].text.startswith(REPAIR))
+
 
 @dataclass(frozen=True)
 class Usage:
-    """Tokens as the provider counted them. Cached and reasoning tokens are parts of the totals."""
+    """Tokens as the provider counted them. The counts after the first two are parts of those."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None  # in US dollars; None if that of any part is unknown
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
 
 
@@ -130,6 +162,24 @@ class Reply:
     message: Message
     usage: Usage = Usage()
     stop: Stop = "end"
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def thinking(self) -> str:
+        return self.message.thinking
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return self.message.calls
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"Reply(text={self.text!r}, calls={self.calls}, stop={self.stop!r})"
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Model(ABC):
     note: str = ""  # what a reader should know about this model; drawn with each run
     context_tokens: int | None = None  # the largest request that it takes, if known
     retries: int = 0
+    vision: bool = True
+    _reads_pdf: bool = True  # as pages, rather than as the text that we take from them
 
     async def prepare(self, progress: ReportProgress) -> None:  # noqa: B027
         """Get ready for a turn. The attributes above are final once this returns."""

@@ -50,6 +50,7 @@ class OpenAIModel(Model):
     """A model behind the `openai` SDK. Subclasses write the body and read the reply."""
 
     path: ClassVar[str]
+    _reads_pdf = False
 
     name: str
     id: str  # the name that the server knows it by

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
-from omni_nb.core.messages import Message
+from omni_nb.core.messages import REPAIR, Message
 from omni_nb.core.output import Misfit
 from omni_nb.turn.state import Turn
 
-REPAIR = "Your answer did not fit the JSON Schema:"
 REPAIRS = 2
 
 

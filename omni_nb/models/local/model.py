@@ -34,6 +34,7 @@ class _LlamaChat(ChatModel):
 class LocalModel(Model):
     """`source` is a GGUF path or a hub name; empty, it is the default model."""
 
+    vision = _reads_pdf = False
     _weights: Weights
     _chat: ChatModel
 
