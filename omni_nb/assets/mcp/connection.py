@@ -1,0 +1,244 @@
+"""One life of a server: from its start to its death, or to our closing it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
+
+from omni_nb.assets.mcp import transports
+from omni_nb.assets.mcp.address import Address
+from omni_nb.assets.mcp.failure import Failure, NotSent
+from omni_nb.assets.mcp.log import Log
+from omni_nb.core.messages import Json
+
+# We report failures ourselves. With no handler, Python would print the SDK's tracebacks in a cell.
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+Progress = Callable[[float, float | None, str | None], None]
+
+
+class Connection:
+    """The SDK's client must be entered and left in one task, so each has a task that owns it."""
+
+    def __init__(self, address: Address, seconds: float, previous: Connection | None) -> None:
+        self.tools: list[types.Tool] | None = None  # None until it has started
+        self.is_stale = False  # the tools may have changed
+        self.timed_out = False  # while starting
+        self._address, self._log = address, Log()
+        self._client: Client | None = None
+        self._calls = 0
+        self._is_deaf = False  # changes are no longer announced to us
+        self._error = ""
+        self._started, self._lost = asyncio.Event(), asyncio.Event()
+        self._scope = anyio.CancelScope()
+        # In an empty context, because it outlives the turn and the cell that needed it first.
+        owning = self._own(seconds, previous._owner if previous else None)
+        self._owner: asyncio.Task[None] = asyncio.create_task(owning, context=contextvars.Context())
+
+    @property
+    def is_over(self) -> bool:
+        return self._lost.is_set() or self._scope.cancel_called
+
+    async def started(self) -> None:
+        await self._started.wait()
+        if self.tools is None:
+            verb = "be reached" if self._address.url else "start"
+            raise self._failure(f"could not {verb} ({self._error or 'it was closed'})")
+
+    def end(self) -> None:
+        self._scope.cancel()  # a task's own cancel() would cut short the SDK's ending of the child
+
+    async def ended(self) -> None:
+        self.end()
+        await asyncio.wait([self._owner])
+
+    async def call(
+        self, name: str, arguments: Json, seconds: float, progress: Progress
+    ) -> types.CallToolResult:
+        """`seconds` is the longest silence: progress shows that the server is still at work."""
+        if self.is_over or not (client := self._client):
+            raise NotSent("closed the connection before the call", self._log.tail())
+        clock, is_waiting = asyncio.timeout(seconds), True
+
+        async def on_progress(progress_: float, total: float | None, message: str | None) -> None:
+            if is_waiting and not clock.expired():
+                clock.reschedule(asyncio.get_running_loop().time() + seconds)
+                progress(progress_, total, message)
+
+        self._calls += 1
+        try:
+            async with clock:
+                result = await client.call_tool(name, arguments, progress_callback=on_progress)
+        except asyncio.CancelledError:
+            self.is_stale = True  # listing will show whether it is stuck in what we gave up on
+            raise
+        except TimeoutError:
+            self.end()
+            raise self._failure(f"was silent for {seconds:g} s", is_lost=True) from None
+        except SessionNotFoundError:
+            self.end()
+            raise NotSent("no longer knows this session", self._log.tail()) from None
+        except ConnectionClosedError as error:
+            await self.ended()
+            why = self._error or _reason(error)
+            raise self._failure(f"was lost during the call ({why})", is_lost=True) from None
+        except (MCPError, ValidationError) as error:
+            raise self._failure(f"failed the call ({_reason(error)})") from None
+        finally:
+            self._calls, is_waiting = self._calls - 1, False
+        # A change that this call made may be announced only after its result.
+        self.is_stale |= _may_change(client)
+        return result
+
+    async def refresh(self, seconds: float) -> None:
+        """List the tools again if they may have changed."""
+        if self.is_over or not (client := self._client) or not (self.is_stale or self._is_deaf):
+            return
+        self.is_stale = False
+        try:
+            async with asyncio.timeout(seconds):
+                self.tools = await _all_tools(client)
+        except asyncio.CancelledError:
+            self.is_stale = True
+            raise
+        except Exception as error:
+            if self._calls:  # it may only be busy, and those calls have their own clocks
+                self.is_stale = True
+                return
+            self.end()
+            why = f"no answer in {seconds:g} s" if type(error) is TimeoutError else _reason(error)
+            raise self._failure(f"did not list its tools ({why})") from None
+
+    def _failure(self, what: str, *, is_lost: bool = False) -> Failure:
+        return Failure(what, self._log.tail(), is_lost=is_lost)
+
+    async def _own(self, seconds: float, previous: asyncio.Task[None] | None) -> None:
+        try:
+            if previous:  # its process may still hold a lock or a port
+                await asyncio.wait([previous])
+            alarm = asyncio.get_running_loop().call_later(seconds, self._time_out, seconds)
+            with self._scope:
+                await self._try_transports()
+            alarm.cancel()
+            await self._log.read_to_the_end()
+        finally:
+            self._client = None
+            self._lost.set()
+            self._started.set()
+
+    def _time_out(self, seconds: float) -> None:
+        if not self._started.is_set():
+            self._error, self.timed_out = f"no answer in {seconds:g} s", True
+            self.end()
+            self._started.set()
+
+    async def _try_transports(self) -> None:
+        for kind in transports.kinds(self._address):
+            try:
+                await self._serve(kind)
+            except Exception as error:
+                self._error = self._error or _reason(error)
+            if self._started.is_set():
+                return
+
+    async def _serve(self, kind: transports.Kind) -> None:
+        forward, forwarded = anyio.create_memory_object_stream[Any]()
+        async with (
+            forwarded,
+            transports.open_streams(kind, self._address, self._log) as (received, send),
+            anyio.create_task_group() as tasks,
+        ):
+            tasks.start_soon(self._overhear, received, forward)
+            async with _client(forwarded, send) as client, anyio.create_task_group() as listening:
+                listening.start_soon(self._listen, client)
+                self.tools = await _all_tools(client)
+                if self._address.url:
+                    self._log.clear()  # refusals were part of finding its transport and version
+                self._client, self._error = client, ""
+                self._started.set()
+                await self._lost.wait()
+                listening.cancel_scope.cancel()
+            tasks.cancel_scope.cancel()
+
+    async def _overhear(self, received: Any, forward: Any) -> None:
+        """Pass messages on. The SDK's client would not tell us of a server that dies when idle."""
+        with forward, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for item in received:
+                match getattr(item, "message", item):
+                    case types.JSONRPCNotification(method="notifications/tools/list_changed"):
+                        self.is_stale = True
+                    case types.JSONRPCNotification(
+                        method="notifications/message", params={"data": data}
+                    ):
+                        self._log.add(str(data))
+                    case ValidationError() as error:  # a stray print, most often
+                        self._log.add(f"Not an MCP message: {error.errors()[0]['input']}")
+                await forward.send(item)
+        if self._started.is_set():
+            self._lost.set()
+
+    async def _listen(self, client: Client) -> None:
+        """From protocol 2026-07-28 on, a server announces changes only to those who ask."""
+        if client.protocol_version >= "2026-07-28" and _may_change(client):
+            with suppress(Exception):
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        self.is_stale = True
+            self._is_deaf = True
+
+
+def _client(received: Any, send: Any) -> Client:
+    version = import_module("omni_nb").__version__
+    return Client(
+        nullcontext((received, send)),
+        client_info=types.Implementation(name="omni-nb", version=version),
+        cache=None,
+        validate_tool_results=False,  # the tool has run, and a flawed result is better than none
+    )
+
+
+def _may_change(client: Client) -> bool:
+    tools = client.server_capabilities.tools
+    return bool(tools and tools.list_changed)
+
+
+async def _all_tools(client: Client) -> list[types.Tool]:
+    if client.server_capabilities.tools is None:
+        return []
+    tools: dict[str, types.Tool] = {}
+    cursors: set[str | None] = set()
+    cursor = None
+    while cursor not in cursors:  # the last page gives None again, and a faulty server a circle
+        cursors.add(cursor)
+        page = await client.list_tools(cursor=cursor)
+        tools |= {tool.name: tool for tool in page.tools}
+        cursor = page.next_cursor or None
+    return list(tools.values())
+
+
+def _reason(error: BaseException) -> str:
+    match error:
+        case BaseExceptionGroup():
+            return _reason(error.exceptions[0])
+        case ConnectionClosedError(__cause__=BaseException() as cause):
+            return _reason(cause)
+        case ConnectionClosedError(message="Connection closed"):
+            return "the connection closed"
+        case httpx2.HTTPStatusError():  # its message holds the URL, and that may hold a key
+            return f"HTTP {error.response.status_code}"
+        case ValidationError():
+            first = error.errors()[0]
+            return f"its reply is not valid MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return str(error).rstrip(".") or type(error).__name__

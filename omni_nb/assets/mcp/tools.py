@@ -1,0 +1,151 @@
+"""A server's tools as assets."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.assets.mcp.address import Address
+from omni_nb.assets.mcp.content import described
+from omni_nb.assets.mcp.failure import Failure, NotSent
+from omni_nb.assets.mcp.server import server_at
+from omni_nb.assets.results import Described
+from omni_nb.assets.signature import invalid_arguments
+from omni_nb.core import secrets
+from omni_nb.core.asset import Asset, CallContext
+from omni_nb.core.calls import Capability
+from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import Json
+from omni_nb.core.model import ReportProgress
+
+if TYPE_CHECKING:
+    from mcp.types import Tool
+
+    from omni_nb.assets.mcp.connection import Connection, Progress
+
+# After its first reports, a call's progress is shown at intervals.
+EVERY_REPORT, REPORT_SECONDS = 20, 0.2
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that was given to one `MCP`."""
+
+    name: str
+    address: Address
+    include: frozenset[str] | None
+    exclude: frozenset[str]
+    capabilities: frozenset[Capability] | None
+    timeout: float
+    start_timeout: float
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.exclude and (self.include is None or tool in self.include)
+
+
+class ServerTool(Asset):
+    kind = "mcp"
+
+    def __init__(self, options: Options, tool: Tool) -> None:
+        self._options = options
+        self.name, self.source = tool.name, options.name
+        self.description = secrets.redact(tool.description or tool.title or "")
+        self.parameters = {"type": "object", "properties": {}} | tool.input_schema
+        self.unsafe = not (tool.annotations and tool.annotations.read_only_hint)
+        given = options.capabilities
+        self.capabilities = self._possible(tool) if given is None else given
+
+    def _possible(self, tool: Tool) -> frozenset[Capability]:
+        """All that the server does not rule out, so that allowing one of them waives little."""
+        is_remote = bool(self._options.address.url)
+        is_closed = tool.annotations and tool.annotations.open_world_hint is False
+        possible: dict[Capability, bool] = {
+            "network": is_remote or not is_closed,
+            "file": not is_remote,
+            "execute": self.unsafe,
+        }
+        return frozenset(name for name, can in possible.items() if can)
+
+    def check(self, arguments: Json) -> None:
+        try:
+            errors = list(self._validator.iter_errors(arguments))
+        except Exception:  # the schema is flawed, or has JavaScript's patterns: the server judges
+            return
+        if errors:
+            raise invalid_arguments([f"{e.json_path}: {e.message:.300}" for e in errors])
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        # By default a $ref to a URL would be fetched.
+        return validator_for(self.parameters)(self.parameters, registry=Registry())
+
+    async def call(self, arguments: Json, context: CallContext) -> Described:
+        options = self._options
+        request = self.name, arguments, options.timeout, _reporter(self.name, context.progress)
+        with _naming(options):
+            try:
+                result = await (await _connected(options)).call(*request)
+            except NotSent:
+                result = await (await _connected(options)).call(*request)
+        return described(result)
+
+    def __repr__(self) -> str:
+        return f"<MCP tool {self.name} of {self.source}{' (unsafe)' if self.unsafe else ''}>"
+
+
+class Retry(Asset):
+    """Stands in for the tools of a server that never started, so that the model can say why."""
+
+    kind = "mcp"
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.name, self.source = f"start_{options.name}", options.name
+        self.description = (
+            f"The MCP server {options.name!r} did not start, so its tools are missing. "
+            "If you need them, call this to try again and to learn what is wrong."
+        )
+        self.parameters = {"type": "object", "properties": {}}
+
+    def check(self, arguments: Json) -> None:
+        pass
+
+    async def call(self, arguments: Json, context: CallContext) -> str:
+        with _naming(self._options):
+            await _connected(self._options)
+        return f"The MCP server {self.source!r} has started, and its tools are now among yours."
+
+
+async def _connected(options: Options) -> Connection:
+    connection = await server_at(options.address).connect(options.start_timeout)
+    await connection.started()
+    return connection
+
+
+@contextmanager
+def _naming(options: Options) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise ToolError(failure.of(options.name)) from None
+
+
+def _reporter(tool: str, show: ReportProgress) -> Progress:
+    count, last = 0, 0.0
+
+    def report(done: float, total: float | None, message: str | None) -> None:
+        nonlocal count, last
+        count += 1
+        if count <= EVERY_REPORT or time.monotonic() - last >= REPORT_SECONDS:
+            last = time.monotonic()
+            text = f"{tool}: {secrets.redact(message):.200}" if message else tool
+            show(text, min(1.0, max(0.0, done / total)) if total else None)
+
+    return report
