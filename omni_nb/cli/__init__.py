@@ -16,7 +16,11 @@ from omni_nb import __version__
 from omni_nb.core.errors import OmniError
 
 COMMANDS = {  # each with its module
+    "chat": "chat",
     "run": "run",
+    "research": "research",
+    "sessions": "sessions",
+    "serve": "serve",
     "lab": "lab",
 }
 

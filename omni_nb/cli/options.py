@@ -42,14 +42,12 @@ def agent_maker(arguments: argparse.Namespace, default: str | None = None) -> Ca
 
     `default` is the preset to use when the user has chosen no agent.
     """
-    from omni_nb.config import Maker
+    from omni_nb.config import Maker, Overrides
 
     return Maker(
         arguments.agent or (None if arguments.config else default),
         arguments.config and arguments.config.expanduser().absolute(),
-        arguments.model,
-        arguments.base_url,
-        arguments.reasoning_effort,
+        Overrides(arguments.model, arguments.base_url, arguments.reasoning_effort),
     )
 
 

@@ -32,7 +32,11 @@ def main(arguments: argparse.Namespace) -> int:
 
 def text_of(argument: str) -> str:
     """The argument itself, or standard input if it is "-"."""
+    return decoded(sys.stdin.buffer.read()) if argument == "-" else argument
+
+
+def decoded(piped: bytes) -> str:
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
+        return piped.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise OmniError("Standard input is not UTF-8 text. Convert it first.") from None

@@ -1,0 +1,107 @@
+"""`omni.research`: an agent works on a goal with nobody there."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from omni_nb.agent import Agent
+from omni_nb.assets.function import Tool
+from omni_nb.core import events as e
+from omni_nb.core.calls import Call, Decision
+from omni_nb.core.errors import OmniError, ToolError
+from omni_nb.core.messages import Usage
+from omni_nb.runs.run import Run
+from omni_nb.views.text import count, visible
+
+TOOL = "goal_met"
+OPENING = (
+    "Work on this goal by yourself. Nobody is here to answer questions or to approve anything. "
+    f"When the goal is met, call {TOOL} with the answer.\n\nThe goal: {{goal}}"
+)
+REMINDER = (
+    "Nobody is here to reply, so decide for yourself and go on. If the goal is met, call "
+    f"{TOOL} with the answer. Turns left, with this one: {{left}}.\n\nThe goal: {{goal}}"
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`status` is "done" if the agent declared the goal met, and then `text` is its answer."""
+
+    status: Literal["done", "limit"]
+    text: str
+    reason: str
+    runs: list[Run]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((run.usage for run in self.runs), Usage())
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        ending = f"[{self.status}, {count(len(self.runs), 'turn')}]"
+        return visible(f"{self.text or self.reason}\n{ending}")
+
+
+def research(agent: Agent, goal: str, *, turns: int = 10) -> Findings:
+    """Have an agent work until it declares a goal met, or has taken `turns` turns.
+
+    A turn that ends any other way, as with a question, is answered with a reminder of the goal.
+    A call that would need a person's approval is denied. The turns join the agent's history.
+    """
+    return pursue(agent, goal, turns, Agent.run)
+
+
+def pursue(agent: Agent, goal: str, turns: int, take_turn: Callable[[Agent, str], Run]) -> Findings:
+    if not isinstance(agent, Agent):
+        raise OmniError('research takes an Agent first, as in research(agent, "Find ...").')
+    if not (isinstance(goal, str) and goal.strip()):
+        raise OmniError("The goal is empty, or is not text. Say what the agent should achieve.")
+    if not isinstance(turns, int) or turns < 1:
+        raise OmniError(f"turns= takes a whole number of 1 or more, not {turns!r}.")
+    worker, runs = _left_alone(agent), list[Run]()
+    for left in range(turns, 0, -1):
+        prompt = (REMINDER if runs else OPENING).format(goal=goal, left=left)
+        runs.append(run := take_turn(worker, prompt))
+        if answer := _declared(run):
+            return Findings("done", answer, "", runs)
+    reason = f"The goal was not declared met in {count(turns, 'turn')}. {runs[-1].reason}"
+    return Findings("limit", "", reason.strip(), runs)
+
+
+def _left_alone(agent: Agent) -> Agent:
+    """The same agent and conversation, with a way to finish and with nobody to ask."""
+
+    def declare(answer: str) -> str:
+        if not answer.strip():
+            raise ToolError("The answer is empty. Call again with the whole answer.")
+        return "Recorded."
+
+    def deny(call: Call) -> Decision:
+        return Decision(False, "It needs approval, and nobody is here. Find another way.")
+
+    answer = {"type": "string", "description": "The whole answer. The user sees nothing else."}
+    schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+    tool = Tool(TOOL, "Declare the goal met, and give the final answer.", schema, declare)
+    own, worker = agent._base, copy.copy(agent)
+    tool._only_routes = True  # so that no allow-list takes it away
+    tool._hands_over = own.plan is None  # it ends the turn; a team's plan runs to its own end
+    approver = own.approver if callable(own.approver) else deny
+    worker._base = replace(own, kit=own.kit.plus([tool]), approver=approver)
+    return worker
+
+
+def _declared(run: Run) -> str:
+    """The last answer given to the tool, by the agent or by a member of its team."""
+    given, answer = dict[str, str](), ""
+    for event in run._record.events:
+        if isinstance(event, e.ToolStarted) and event.name == TOOL:
+            given[event.span] = event.arguments.get("answer", "")
+        elif isinstance(event, e.ToolFinished) and event.outcome == "ok":
+            answer = given.get(event.span, answer)
+    return answer

@@ -1,0 +1,97 @@
+"""A stored session, written out for people or for programs. It needs no model and no tools."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from omni_nb.assets.kit import Kit
+from omni_nb.assets.registry import Registry
+from omni_nb.context.loading import load_window
+from omni_nb.context.sent import SentLog
+from omni_nb.core.host import Host
+from omni_nb.gate.policies import Rules
+from omni_nb.journal.branch import Branch
+from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.store import Journal
+from omni_nb.models.scripted import ScriptedModel
+from omni_nb.runs.plain import plain_turn
+from omni_nb.runs.run import Run
+from omni_nb.turn.state import Settings
+from omni_nb.views.drawn import Surface
+from omni_nb.views.text import moment, visible
+
+FORMAT_VERSION = 1  # of a line of JSON
+
+
+@dataclass(frozen=True)
+class Overview:
+    name: str
+    time: float  # of the last event
+    turns: int
+    prompt: str  # the first
+
+    @classmethod
+    def of(cls, path: Path) -> Overview:
+        journal = Journal(path)
+        with closing(journal._db):
+            turns = [id for (id,) in journal.rows("SELECT id FROM turns ORDER BY seq")]
+            last = journal.select("1 ORDER BY seq DESC LIMIT 1")
+            first = journal.start_of(turns[0]) if turns else None
+        prompt = (first.prompt or first.message.text) if first else ""
+        return cls(path.stem, last[0].time if last else path.stat().st_mtime, len(turns), prompt)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    run: Run
+    time: float
+    place: str  # "" in the conversation itself, else "set aside" or "fork"
+
+
+class Transcript:
+    """Every turn, in the order that they were taken."""
+
+    def __init__(self, path: Path) -> None:
+        self._name, self._journal = path.stem, Journal(path)
+
+    def text(self) -> str:
+        def written(entry: _Entry) -> str:
+            head = " ".join(filter(None, [moment(entry.time), entry.place and f"({entry.place})"]))
+            asked = "\n".join(f"> {line}" for line in visible(entry.run.prompt).splitlines())
+            return f"{head}\n{asked}\n{entry.run!r}\n"
+
+        return "\n".join(map(written, self._entries()))
+
+    def jsonl(self) -> str:
+        common = {"format": FORMAT_VERSION, "session": self._name}
+        lines = (common | {"place": x.place} | plain_turn(x.run._record) for x in self._entries())
+        return "".join(f"{json.dumps(line)}\n" for line in lines)
+
+    def html(self) -> str:
+        from omni_nb.views.render import render
+
+        return render("transcript", name=self._name, entries=list(self._entries()))
+
+    def _entries(self) -> Iterator[_Entry]:
+        journal = self._journal
+        kept = Branch.newest(journal, self._name).turns
+        # A Run wants settings, though drawing one reads nothing from them.
+        settings = Settings(
+            "", ScriptedModel([]), "", Kit(Registry()), Rules([]), "defer", (), 1, None, None, None
+        )
+        for turn, line in journal.rows("SELECT id, line FROM turns ORDER BY seq"):
+            record = TurnRecord.of(turn, journal.of_turn(turn))
+            assert record.started
+            run = Run(record, settings, Surface(Host), partial(_sent_log, journal))
+            place = "" if turn in kept else "fork" if line else "set aside"
+            yield _Entry(run, record.started.time, place)
+
+
+def _sent_log(journal: Journal, record: TurnRecord) -> SentLog:
+    assert record.started
+    return SentLog(record, load_window(Branch.ending_at(journal, record.started.previous)))
