@@ -42,7 +42,8 @@ def researcher(
 ) -> Agent:
     """Searches and reads the web, and the documents, images and recordings in `folder`.
 
-    It runs no code unless you add a Python tool with `assets=`.
+    It runs no code unless you add a Python tool with `assets=`. A tool given there takes the place
+    of the preset's of that name, as with `toolkit.web_search(searxng=...)`.
     """
     assets = [toolkit.web_search(), toolkit.page_reader(), toolkit.calculator()]
     if folder is not None:
@@ -65,8 +66,10 @@ def _preset(
     options: dict[str, Any],
 ) -> Agent:
     """The user's assets and instructions are added to the preset's. Other options replace."""
+    theirs = list(options.get("assets", ()))
+    replaced = {getattr(each, "name", getattr(each, "__name__", "")) for each in theirs}
     added = {
-        "assets": [*assets, *options.get("assets", ())],
+        "assets": [*(each for each in assets if each.name not in replaced), *theirs],
         "instructions": f"{instructions}\n\n{options.get('instructions', '')}".strip(),
     }
     return Agent(model, **{"name": name, "description": description} | options | added)

@@ -1,23 +1,91 @@
-"""Ready-made tools."""
+"""Ready-made tools. Making one needs no key, and loads no optional package."""
 
 from __future__ import annotations
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from omni_nb.assets.function import Tool
 from omni_nb.core.errors import OmniError
-from omni_nb.toolkit.code import PythonTool
-from omni_nb.toolkit.separate import SeparatePython
 
-__all__ = ["python"]
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from omni_nb.assets.command import shell
+    from omni_nb.toolkit.arithmetic import calculator
+    from omni_nb.toolkit.documents import reader
+    from omni_nb.toolkit.editing import files
+    from omni_nb.toolkit.media import image_questions, transcriber
+    from omni_nb.toolkit.web import page_reader, web_search
+
+__all__ = [
+    "calculator",
+    "files",
+    "image_questions",
+    "page_reader",
+    "python",
+    "reader",
+    "shell",
+    "transcriber",
+    "web_search",
+]
+
+# Loaded on first use, because every Agent imports this package.
+_HOMES = {
+    "calculator": "toolkit.arithmetic",
+    "files": "toolkit.editing",
+    "image_questions": "toolkit.media",
+    "page_reader": "toolkit.web",
+    "reader": "toolkit.documents",
+    "shell": "assets.command",
+    "transcriber": "toolkit.media",
+    "web_search": "toolkit.web",
+}
 
 
-def python(separate: bool = False, timeout: float | None = None) -> Tool:
-    """A tool that runs the model's Python, after approval. It is not a security sandbox.
+def python(
+    separate: bool = False,
+    timeout: float | None = None,
+    *,
+    server: str | None = None,
+    token: str | None = None,
+    folder: str | Path | None = None,
+) -> Tool:
+    """A tool that runs the model's Python, after approval. Only a server can be a sandbox.
 
     Args:
         separate: Run in a second kernel, without your variables or API keys. Otherwise the code
             runs among your variables, and sees what the agent shares.
-        timeout: The most seconds for one call. Omitted: 60 if separate, else no limit.
+        timeout: The most seconds for one call. Omitted: 60 in another kernel, else no limit.
+        server: The address of a Jupyter Server to run on, such as one in a container. The tool's
+            `close()` ends its kernel there, as does dropping the tool or leaving Python.
+        token: That server's token.
+        folder: The files to work on in another kernel. They are uploaded to a server.
     """
+    from omni_nb.toolkit.code import PythonTool
+    from omni_nb.toolkit.remote import RemotePython
+    from omni_nb.toolkit.separate import SeparatePython
+
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise OmniError(f"timeout= takes a number of seconds above 0, not {timeout!r}.")
-    return SeparatePython(timeout) if separate else PythonTool(timeout=timeout)
+    if isinstance(separate, str):
+        raise OmniError('Name the address of a Jupyter Server: python(server="http://...").')
+    if server is not None:
+        return RemotePython(server, token, folder, timeout)
+    if token is not None:  # or code that was meant for a sandbox would run here
+        raise OmniError("token= needs server=, the address of the Jupyter Server.")
+    if folder is not None and not separate:
+        raise OmniError(
+            "folder= needs server= or separate=True. Your own kernel stays where it is."
+        )
+    return SeparatePython(timeout, folder) if separate else PythonTool(timeout=timeout)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'omni_nb.toolkit' has no attribute {name!r}")
+    return getattr(import_module(f"omni_nb.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

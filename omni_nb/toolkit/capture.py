@@ -222,12 +222,12 @@ def _publish(original: Callable[..., Any]) -> Callable[..., Any]:
         if not _thread.output or _WIDGET in data or kwargs.get("transient"):
             original(data, *args, **kwargs)
         else:
-            _thread.output.add(lambda: _from_bundle(data))
+            _thread.output.add(lambda: from_bundle(data))
 
     return publish
 
 
-def _from_bundle(data: dict[str, Any]) -> Result:
+def from_bundle(data: dict[str, Any]) -> Result:
     picture = data.get("image/png") or data.get("image/jpeg")
     if image := to_image(base64.b64decode(picture) if isinstance(picture, str) else picture):
         return Result("(an image)", (image,))

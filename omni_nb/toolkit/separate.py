@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import chdir, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -27,6 +27,7 @@ from omni_nb.core.errors import ToolError, require
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import engine, in_thread
 from omni_nb.toolkit.code import PARAMETERS, RETURNS
+from omni_nb.toolkit.folder import Folder
 from omni_nb.toolkit.objects import ipython
 from omni_nb.toolkit.running import compiled, run
 
@@ -36,21 +37,23 @@ GRACE_SECONDS = 3  # for interrupted code to end, before its kernel is killed
 POLL = 0.05
 
 _MIME = "application/vnd.omni-nb.result+json"
-_GONE = "The next call starts a new kernel, without the variables."
+GONE = "The next call starts a new kernel, without the variables."
 
 
 class SeparatePython(Tool):
     lives_in_kernel = True
 
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, folder: str | Path | None = None) -> None:
         for module in ("jupyter_client", "ipykernel"):
             require(module, "lab", "A separate kernel")
         # Not Tool.timeout, which would count the kernel's start and lose what was printed.
         self._seconds = seconds or SECONDS
+        self._directory = "." if folder is None else str(Folder(folder).root)
+        where = "The user's files are in its working directory. " * (folder is not None)
         super().__init__(
             "python",
             f"Run Python in a separate kernel, for at most {self._seconds:g} s. The user's "
-            f"variables and shared objects are not there. {RETURNS}",
+            f"variables and shared objects are not there. {where}{RETURNS}",
             PARAMETERS,
             self._run,
             unsafe=True,
@@ -71,7 +74,7 @@ class SeparatePython(Tool):
     async def _run(self, code: str) -> Described:
         stop = asyncio.Event()
         # Stop returns at once, while this goes on to interrupt the kernel and leave it usable.
-        work = _kernel().run(code, self._seconds, stop)
+        work = _kernel().run(code, self._directory, self._seconds, stop)
         try:
             future = asyncio.run_coroutine_threadsafe(work, engine())
             result = await asyncio.shield(asyncio.wrap_future(future))
@@ -89,26 +92,26 @@ class _Kernel:
         self._folder = ""
         self._lock = asyncio.Lock()
 
-    async def run(self, code: str, seconds: float, stop: asyncio.Event) -> Result:
+    async def run(self, code: str, directory: str, seconds: float, stop: asyncio.Event) -> Result:
         async with self._lock:
             if not (self._manager and await self._manager.is_alive()):
                 await self._start()
             if stop.is_set():
                 return Result("Not run.", is_error=True)
-            call = f"__import__({__name__!r}, fromlist=['_'])._answer({code!r})"
+            call = f"__import__({__name__!r}, fromlist=['_'])._answer({code!r}, {directory!r})"
             request = self._client.execute(call, allow_stdin=False, stop_on_error=False)
             if result := await self._reply(request, seconds, stop):
                 return result
             if not await self._manager.is_alive():
                 await self.end()
-                return Result(f"Error: the kernel died. {_GONE}", is_error=True)
+                return Result(f"Error: the kernel died. {GONE}", is_error=True)
             await self._manager.interrupt_kernel()
             late = f"Error: timed out after {seconds:g} s."
             if result := await self._reply(request, GRACE_SECONDS, asyncio.Event()):
                 text = f"{result.text}\n\n{late} It was interrupted, and variables are kept."
                 return replace(result, text=text, is_error=True)
             await self.end()
-            return Result(f"{late} It would not stop, so it was killed. {_GONE}", is_error=True)
+            return Result(f"{late} It would not stop, so it was killed. {GONE}", is_error=True)
 
     async def _reply(self, request: str, seconds: float, stop: asyncio.Event) -> Result | None:
         deadline = time.monotonic() + seconds
@@ -181,8 +184,9 @@ def _kernel() -> _Kernel:
     return kernel
 
 
-def _answer(code: str) -> None:
+def _answer(code: str, directory: str) -> None:
     """What the second kernel does with a call. An interrupt is reported like any other error."""
     shell = ipython()
-    result = run(code, shell.user_ns, stops=()).result
+    with nullcontext() if directory == "." else chdir(directory):
+        result = run(code, shell.user_ns, stops=()).result
     shell.display_pub.publish({_MIME: TypeAdapter(Result).dump_python(result, mode="json")})

@@ -1,0 +1,91 @@
+"""A folder that a tool cannot leave, by `..`, by an absolute path or by a symbolic link."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from omni_nb.core.errors import OmniError, ToolError
+from omni_nb.toolkit import formats
+
+LISTED = 200
+NESTED_ARCHIVES = 3
+
+
+class Folder:
+    def __init__(self, root: str | Path) -> None:
+        if not (isinstance(root, str | os.PathLike) and Path(root).expanduser().is_dir()):
+            raise OmniError(f"{str(root)!r} is not a folder. Make it first, or check the path.")
+        self.root = Path(root).expanduser().resolve()
+
+    def locate(self, path: str) -> Path:
+        """Where a path really leads. Nothing need be there."""
+        try:
+            place = (self.root / path).resolve()
+            place.exists()  # fails on a name that is too long
+        except (OSError, ValueError, RuntimeError):
+            raise ToolError(f"{path!r:.200} is not a usable path.") from None
+        if not place.is_relative_to(self.root):
+            raise ToolError(f"{path!r:.200} leads outside the folder. Give a path inside it.")
+        return place
+
+    def name(self, place: Path) -> str:
+        return place.relative_to(self.root).as_posix()
+
+    def walk(self, start: Path) -> Iterator[Path]:
+        """The files under `start`, without hidden ones, linked folders or links that lead out."""
+        if start.is_file():
+            yield start
+        for parent, folders, names in os.walk(start):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+                if file.is_file() and file.resolve().is_relative_to(self.root):
+                    yield file
+
+    def listing(self, start: Path) -> str:
+        found = list(islice(self.walk(start), LISTED + 1))
+        lines = [f"{self.name(file)} ({file.stat().st_size:,} bytes)" for file in found[:LISTED]]
+        if len(found) > LISTED:
+            inner = sorted(x.name for x in start.iterdir() if x.is_dir() and x.name[0] != ".")
+            lines.append(f"Only the first {LISTED} files are listed.")
+            lines += [f"Ask for one of its folders: {', '.join(inner[:LISTED])}"] * bool(inner)
+        return "\n".join(lines) or "There are no files."
+
+    def read(self, path: str, most: int = formats.FILE_BYTES) -> bytes:
+        """A file's bytes. The path may go on into an archive, as in `data.zip/notes.txt`."""
+        place = self.locate(path)
+        file = next(each for each in (place, *place.parents) if each.exists())
+        if not file.is_file():  # also a pipe or a device, which might never end
+            raise self.missing(path)
+        try:
+            with file.open("rb") as stream:
+                if file == place:
+                    formats.check_size(file.stat().st_size, most)
+                    return stream.read(most)
+                formats.check_size(file.stat().st_size, formats.FILE_BYTES)
+                data = stream.read(formats.FILE_BYTES)
+            return _member(data, place.relative_to(file).as_posix(), most)
+        except OSError as error:
+            raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
+        except formats.Unreadable as error:
+            raise ToolError(f"{path} {error}") from None
+
+    def missing(self, path: str) -> ToolError:
+        names = ", ".join(self.name(file) for file in islice(self.walk(self.root), 20))
+        offer = f"Files in the folder: {names}" if names else "The folder is empty."
+        return ToolError(f"There is no file {path!r:.200}. {offer}")
+
+
+def _member(data: bytes, inner: str, most: int) -> bytes:
+    for _ in range(NESTED_ARCHIVES):
+        archive = formats.open_archive(data)
+        held = (x for x in archive.infolist() if f"{inner}/".startswith(f"{x.filename}/"))
+        if (member := next(held, None)) is None:
+            raise formats.Unreadable("is not in the archive. Read the archive to see what is.")
+        inner = inner[len(member.filename) + 1 :]
+        data = formats.unpack(archive, member, formats.FILE_BYTES if inner else most)
+        if not inner:
+            return data
+    raise formats.Unreadable(f"is inside more than {NESTED_ARCHIVES} archives, which is the limit.")
