@@ -26,6 +26,7 @@ def omni_nb(url: str, tools: Tools, stream: bool, *, on_disk: bool = False) -> A
     agent = omni.Agent(
         omni.connect(f"compatible:{MODEL}", base_url=url, stream=stream),
         assets=tools,
+        discovery="static",
         max_steps=MAX_STEPS,
         context_tokens=10_000_000,
         session=os.urandom(8).hex() if on_disk else None,

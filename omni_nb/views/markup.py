@@ -19,11 +19,11 @@ LONGEST_STYLED = 200_000  # characters; longer text is shown plain, as parsing i
 
 MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
 BLOCK = (
-    f"{MONO};margin:4px 0;padding:6px 9px;border-radius:5px;color:inherit;white-space:pre-wrap;"
+    f"{MONO};margin:4px 0;padding:6px 9px;border-radius:5px;white-space:pre-wrap;"
     "background-color:rgba(128,128,128,0.1);overflow:auto;max-height:360px"
 )
 CELL = "padding:3px 10px;border:0;border-bottom:1px solid rgba(128,128,128,0.25);text-align:left"
-TABLE = "border-collapse:collapse;margin:6px 0;font-size:12px;color:inherit;table-layout:auto"
+TABLE = "border-collapse:collapse;margin:6px 0;font-size:12px;table-layout:auto"
 _HEADING = "font-size:15px;font-weight:600;margin:10px 0 4px"
 _STYLES = {
     "p": "margin:6px 0",

@@ -123,8 +123,8 @@ while True: agent.run("go")
 """
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(150, marks=pytest.mark.slow)])
-@pytest.mark.timeout(900)
+@pytest.mark.parametrize("kills", [5, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.timeout(1800)
 def test_after_kill_9_a_session_opens_with_every_finished_step(spawn, file, kills):
     moments, printed = random.Random(kills), []
     for _ in range(kills):
