@@ -1,0 +1,27 @@
+"""Run agents on GAIA or on your own tasks, and analyse the results.
+
+>>> results = evals.run(make_agent, evals.gaia(level=1), out="runs/a")
+>>> results.to_frame()
+"""
+
+from omni_nb.evals.benchmark import gaia
+from omni_nb.evals.comparison import Comparison, compare, plot_cost, sql
+from omni_nb.evals.results import Results, load
+from omni_nb.evals.runner import run
+from omni_nb.evals.scoring import extract_answer, score
+from omni_nb.evals.tasks import Task, load_tasks
+
+__all__ = [
+    "Comparison",
+    "Results",
+    "Task",
+    "compare",
+    "extract_answer",
+    "gaia",
+    "load",
+    "load_tasks",
+    "plot_cost",
+    "run",
+    "score",
+    "sql",
+]

@@ -1,0 +1,223 @@
+"""One try at one task. It may run on another machine, so all that it needs and makes is sent."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import Context
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import Any
+
+from omni_nb.agent import Agent
+from omni_nb.core import events as e
+from omni_nb.core import secrets
+from omni_nb.core.errors import OmniError
+from omni_nb.core.host import Screen
+from omni_nb.core.messages import Json, Usage
+from omni_nb.core.threads import read_on_engine
+from omni_nb.evals import journals
+from omni_nb.evals.configuration import Refused, check_approver, describe_agents, members
+from omni_nb.evals.tasks import Task
+from omni_nb.notebook.cells import leave_cell
+from omni_nb.runs.driver import POLL
+from omni_nb.runs.question import Question
+from omni_nb.runs.run import Run
+from omni_nb.turn.state import Settings
+
+UNATTENDED = "A call needed approval, and nobody is asked in an evaluation. Pass approver=."
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What all the attempts of an evaluation share."""
+
+    make_agent: Callable[..., Any] | Agent
+    prompt: str | Callable[[Task], str]
+    approver: Callable[..., Any] | None
+    timeout: float | None
+    max_steps: int | None
+    max_cost: float | None
+    needs_prices: bool
+
+
+@dataclass
+class Outcome:
+    status: str = "failed"
+    error: str = ""
+    reply: str | None = None  # None if the model never came to an answer
+    model: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    started: float = field(default_factory=time.time)
+    seconds: float = 0
+    trace_id: str | None = None
+    steps: list[Json] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+    journal: bytes = b""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    rules: Rules
+    task: Task  # with no truth
+    files: dict[str, bytes]
+    name: str  # of its journal
+
+    def describe(self, stop: Event) -> Json:
+        """Make the agent and check it, sending nothing to its model."""
+        with self._agent() as (agent, task):
+            self._prompt(task)
+            embedder = getattr(agent._embedder, "name", None)
+            return describe_agents(self._checked(agent), task) | {"embedder": embedder}
+
+    def run(self, stop: Event) -> Outcome:
+        outcome = Outcome()
+        try:
+            with self._agent() as (agent, task):
+                self._checked(agent)
+                journals.wait_for_memory(agent)
+                outcome = self._take_turn(agent, task, stop)
+        except Refused:
+            raise
+        except (Exception, SystemExit) as error:
+            outcome.error = explained(error)
+        return outcome
+
+    @contextmanager
+    def _agent(self) -> Iterator[tuple[Agent, Task]]:
+        with ExitStack() as stack:
+            temporary = TemporaryDirectory(prefix="omni-task-", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(temporary)).resolve()
+            for name, content in self.files.items():
+                (folder / name).write_bytes(content)
+            task = replace(self.task, folder=folder, files=tuple(folder / n for n in self.files))
+            made: Any = self.rules.make_agent
+            if not isinstance(made, Agent):
+                made = made(task) if takes_task(made) else made()
+            if isinstance(made, AbstractContextManager):
+                made = stack.enter_context(made)
+            if not isinstance(made, Agent):
+                raise Refused(f"make_agent returned {made!r:.80}. It must return an omni.Agent.")
+            agent = stack.enter_context(journals.on_its_own(made, self.name))
+            steps = agent._base.max_steps
+            if self.rules.max_steps and not agent._base.plan:  # so that its last step answers
+                steps = min(steps, self.rules.max_steps)
+            approver = self.rules.approver or agent._base.approver
+            agent._base = replace(agent._base, max_steps=steps, approver=approver)
+            yield agent, task
+
+    def _checked(self, agent: Agent) -> list[Settings]:
+        agents = list(members(agent._settings()))
+        check_approver(agents)
+        return agents
+
+    def _prompt(self, task: Task) -> str:
+        prompt = self.rules.prompt
+        if callable(prompt):
+            return prompt(task)
+        # An agent that was not told of the folder can only find a file by its whole path.
+        known = takes_task(self.rules.make_agent)
+        files = (f"Attached file: {file.name if known else file}" for file in task.files)
+        return prompt.replace("{}", "\n\n".join([task.question, *files]))
+
+    def _take_turn(self, agent: Agent, task: Task, stop: Event) -> Outcome:
+        meter, outcome, began = _Meter(self.rules), Outcome(), time.monotonic()
+        driver = agent._new("start", Question(self._prompt(task), replay="off"), meter)
+        run, meter.halt = driver.occasion.run, driver.stop
+        driver.start()
+        deadline = began + (self.rules.timeout or float("inf"))
+        while not (meter.closed.wait(POLL) or stop.is_set() or time.monotonic() > deadline):
+            pass
+        run.cancel()
+        if meter.unpriced:
+            raise Refused(
+                f"The price of {meter.unpriced} is not known, so a limit on cost cannot be kept. "
+                "Remove the limit; max_steps= and policies.token_budget bound a task too."
+            )
+        outcome.seconds = time.monotonic() - began
+        outcome.status, outcome.error = self._ending(run, meter, time.monotonic() > deadline)
+        read_on_engine(lambda: _read(run, outcome))
+        outcome.journal = journals.packed(agent._conversation.journal)
+        return outcome
+
+    def _ending(self, run: Run, meter: _Meter, is_late: bool) -> tuple[str, str]:
+        if run.status == "waiting":
+            return "failed", UNATTENDED
+        if run.status not in ("stopped", "running"):
+            return run.status, run.reason
+        if meter.exceeded:
+            return "limit", meter.exceeded
+        if is_late:
+            return "timeout", f"Reached timeout={self.rules.timeout:g} seconds."
+        return "stopped", "The run was stopped."
+
+
+def _read(run: Run, outcome: Outcome) -> None:
+    record = run._record
+    last = record.steps[-1].finished if record.steps else None
+    if run.status == "done" or (run.status == "limit" and last and not last.message.calls):
+        outcome.reply = run.text
+    outcome.model, outcome.usage, outcome.trace_id = run.model, run.usage, record.id
+    outcome.steps, outcome.calls = journals.steps_and_calls(record)
+
+
+class _Meter(Screen):
+    """Counts requests and their cost, those of sub-agents too, and stops the run at a limit."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules, self.closed = rules, Event()
+        self.halt: Callable[[], None] = lambda: None
+        self.steps, self.cost, self.model = 0, 0.0, ""
+        self.exceeded = self.unpriced = ""
+
+    def update(self, event: e.Event) -> None:
+        if isinstance(event, e.ModelStarted) and event.model:
+            self._check()
+            self.steps, self.model = self.steps + 1, event.model
+        elif isinstance(event, e.ModelFinished | e.Distilled):
+            self.cost += event.usage.cost or 0
+            if self.rules.needs_prices and event.usage.total_tokens and event.usage.cost is None:
+                self.unpriced = self.model
+                self.halt()
+            elif isinstance(event, e.Distilled) or event.message.calls:  # an answer may stand
+                self._check(steps=False)
+
+    def _check(self, *, steps: bool = True) -> None:
+        max_steps, max_cost = self.rules.max_steps, self.rules.max_cost
+        if max_cost is not None and self.cost >= max_cost:
+            self.exceeded = f"Reached max_cost={max_cost:g}."
+        elif steps and max_steps is not None and self.steps >= max_steps:
+            self.exceeded = f"Reached max_steps={max_steps}."
+        if self.exceeded:
+            self.halt()
+
+    def close(self) -> None:
+        self.closed.set()
+
+
+def takes_task(make_agent: Any) -> bool:
+    """A parameter with a default, as in `lambda model=model: ...`, is not for the task."""
+    with suppress(TypeError, ValueError):
+        for first in list(inspect.signature(make_agent).parameters.values())[:1]:
+            positional = first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
+            return positional and (first.default is first.empty or first.name == "task")
+    return False
+
+
+def explained(error: BaseException) -> str:
+    return secrets.redact(str(error) if isinstance(error, OmniError) else repr(error))
+
+
+def perform(work: Callable[[Event], Any] | bytes, stop: Event | None = None) -> Any:
+    """What a worker is asked to call. Outside any cell, agents draw and replay nothing."""
+    if isinstance(work, bytes):
+        import cloudpickle
+
+        return perform(cloudpickle.loads(work))
+    context = Context()
+    context.run(leave_cell)
+    return context.run(work, stop or Event())

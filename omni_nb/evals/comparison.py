@@ -1,0 +1,182 @@
+"""Several evaluations side by side: a paired test of two, and SQL and a plot over any number."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from omni_nb.core.errors import OmniError, require
+from omni_nb.evals import plots
+from omni_nb.evals.folder import CONFIG, Folder
+from omni_nb.evals.results import Results
+from omni_nb.evals.summary import Z, dollars, percent, total_cost
+from omni_nb.views.text import count, visible
+
+Source = Results | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """Two evaluations, on the tasks that both have scored. It draws itself."""
+
+    names: tuple[str, str]
+    tasks: int
+    accuracy: tuple[float, float]
+    difference: float  # the second's accuracy less the first's
+    interval: tuple[float, float]  # of the difference, at 95%
+    p_value: float
+    flipped: pd.DataFrame
+    _pairs: pd.DataFrame
+    _costs: tuple[float, float]
+    _unpaired: int
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each task. `first` and `second` are the shares of its repeats that passed."""
+        return self._pairs.copy()
+
+    def _sides(self) -> list[tuple[str, str, str]]:
+        accuracies, costs = map(percent, self.accuracy), map(dollars, self._costs)
+        return list(zip(self.names, accuracies, costs, strict=True))
+
+    def _findings(self) -> list[str]:
+        gained, (low, high) = int((self.flipped["change"] == "gained").sum()), self.interval
+        verdict = "is unlikely to be chance" if self.p_value < 0.05 else "could be chance"
+        findings = [
+            f"{self.names[1]} gained {count(gained, 'task')} and lost {len(self.flipped) - gained}, "
+            f"of {self.tasks:,}: {self.difference * 100:+.1f} points (95% interval "
+            f"{low * 100:+.0f} to {high * 100:+.0f}).",
+            f"That {verdict} (exact paired test, p = {self.p_value:.2g}).",
+        ]
+        if self._unpaired:
+            findings.append(f"Left out, as only one has a score: {count(self._unpaired, 'task')}.")
+        return findings
+
+    def _repr_html_(self) -> str:
+        from omni_nb.views.render import render
+
+        return render(
+            "comparison",
+            view=self,
+            flipped=self.flipped.fillna({"first_answer": "", "second_answer": ""}),
+        )
+
+    def __repr__(self) -> str:
+        sides = (f"{name}: {accuracy}, cost {cost}" for name, accuracy, cost in self._sides())
+        return visible("\n".join([*sides, *self._findings()]))
+
+
+def compare(first: Source, second: Source) -> Comparison:
+    """Test whether two evaluations differ, task by task, and list the tasks that flipped.
+
+    It is the exact sign test on the tasks whose scores differ: with one repeat, McNemar's.
+    """
+    require("scipy", "evals", "evals.compare")
+    from scipy.stats import binomtest
+
+    runs = [each if isinstance(each, Results) else Results(each) for each in (first, second)]
+    a, b = (_by_task(each) for each in runs)
+    shared = a.index.intersection(b.index, sort=False)
+    unpaired, a, b = len(a) + len(b) - 2 * len(shared), a.loc[shared], b.loc[shared]
+    if shared.empty:
+        raise OmniError("The two have no scored task in common. Run both on the same tasks.")
+    if len(unlike := shared[a["truth"] != b["truth"]]):
+        raise OmniError(f"Task {unlike[0]!r} has a different truth in each. Use the same tasks.")
+    changes = b["share"] - a["share"]
+    pairs = a[["level", "question", "truth"]].assign(
+        change=changes.map(lambda by: "gained" if by > 0 else "lost" if by < 0 else "same"),
+        first=a["share"],
+        second=b["share"],
+        first_answer=a["answer"],
+        second_answer=b["answer"],
+    )
+    pairs = pairs.reset_index()
+    gained, flips = int((changes > 0).sum()), int((changes != 0).sum())
+    names = _names(runs)
+    costs = [total_cost(each._frame[each._frame["task_id"].isin(shared)]) for each in runs]
+    return Comparison(
+        names=(names[0], names[1]),
+        tasks=len(shared),
+        accuracy=(float(a["share"].mean()), float(b["share"].mean())),
+        difference=float(changes.mean()),
+        interval=_interval(changes),
+        p_value=float(binomtest(gained, flips).pvalue) if flips else 1.0,
+        flipped=pairs[pairs["change"] != "same"].sort_values("change", kind="stable"),
+        _pairs=pairs,
+        _costs=(costs[0], costs[1]),
+        _unpaired=unpaired,
+    )
+
+
+def _by_task(results: Results) -> pd.DataFrame:
+    scored = results._frame[results._frame["correct"].notna()]
+    shares = scored.groupby("task_id")["correct"].mean().astype(float)
+    return scored.drop_duplicates("task_id").set_index("task_id").assign(share=shares)
+
+
+def _interval(changes: pd.Series[float]) -> tuple[float, float]:
+    """Bonett and Price's: one more task gained and one lost, so that it holds for few tasks."""
+    padded = pd.Series([*changes, 1, -1])
+    spread = Z * padded.std(ddof=0) / math.sqrt(len(padded))
+    return max(float(padded.mean() - spread), -1), min(float(padded.mean() + spread), 1)
+
+
+def sql(query: str, *runs: Source | Iterable[Source]) -> pd.DataFrame:
+    """Query the tables `tasks`, `steps` and `calls` with DuckDB. Each has a `run` column.
+
+    A run is a Results, its folder, or a folder of such folders.
+    """
+    import duckdb
+
+    named = _named(runs)
+    tables = {"tasks": Results.to_frame, "steps": Results.steps, "calls": Results.calls}
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
+        for table, read in tables.items():
+            if re.search(rf"\b{table}\b", query, re.IGNORECASE):  # steps and calls are large
+                frames = [read(results).assign(run=name) for name, results in named.items()]
+                database.register(table, pd.concat(frames, ignore_index=True))
+        try:
+            return database.execute(query).df()
+        except duckdb.Error as error:
+            raise OmniError(f"{error}\nThe tables are tasks, steps and calls.") from None
+
+
+def plot_cost(*runs: Source | Iterable[Source], ax: Any = None) -> Any:
+    """Each run's accuracy against its cost, or its tokens if a price is unknown. Returns Axes."""
+    frames = {name: results._frame for name, results in _named(runs).items()}
+    return plots.accuracy_against_cost(frames, ax)
+
+
+def _named(sources: Iterable[Any]) -> dict[str, Results]:
+    runs = list({results.path.resolve(): results for results in _opened(sources)}.values())
+    if not runs:
+        raise OmniError("Give at least one run: a Results, its folder, or a folder of those.")
+    return dict(zip(_names(runs), runs, strict=True))
+
+
+def _opened(sources: Iterable[Any]) -> Iterable[Results]:
+    for source in sources:
+        if isinstance(source, Results):
+            yield source
+        elif not isinstance(source, str | os.PathLike):
+            yield from _opened(source)
+        elif Folder(path := Path(source).expanduser()).is_begun:
+            yield Results(path)
+        else:
+            inside = sorted(config.parent for config in path.glob(f"*/{CONFIG}"))
+            yield from map(Results, inside or [path])
+
+
+def _names(runs: list[Results]) -> list[str]:
+    """Their folders' names, with as much of the path as tells them apart."""
+    paths = [results.path.resolve() for results in runs]
+    if len({path.name for path in paths}) == len(set(paths)):
+        return [results.name for results in runs]
+    return [path.relative_to(os.path.commonpath(paths)).as_posix() for path in paths]

@@ -1,0 +1,128 @@
+"""A task's journal: starting it, packing it for the run's folder, and opening it again."""
+
+from __future__ import annotations
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from omni_nb.agent import Agent
+from omni_nb.context.shelf import Shelf
+from omni_nb.core import events as e
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Json, Usage
+from omni_nb.core.threads import read_on_engine
+from omni_nb.core.tokens import to_json
+from omni_nb.journal.record import CallRecord, Step, TurnRecord
+from omni_nb.journal.store import Journal
+from omni_nb.models.scripted import ScriptedModel
+from omni_nb.runs.run import Run
+from omni_nb.views.text import clipped
+
+LONGEST_CELL = 1000  # characters of a call's arguments or result in a table; the journal has all
+
+
+@contextmanager
+def on_its_own(made: Agent, session: str) -> Iterator[Agent]:
+    """The agent, with its notes and turns, in a new journal. What it does next stays there."""
+    wait_for_memory(made)  # so that the copy finds its embeddings in the cache
+    own, journal, agent = made._conversation, Journal(), made._blank()
+    branch = read_on_engine(own.finished_turns).copy_to(journal, session)
+    for event in own.journal.select("trace = '' AND session = ? ORDER BY seq", own.session):
+        if isinstance(event, e.Remembered):
+            identity = [event.text, event.speaker, event.at] if event.id is None else event.id
+            event.key = Shelf(journal, session, None).note_key(identity)
+        if isinstance(event, e.Remembered | e.Pinned):
+            journal.append(replace(event, session=session))
+    if edit := own.pending_edit():
+        journal.append(replace(edit, session=session, line=""))
+    agent._join(branch, session)
+    agent._conversation.mailbox.extend(own.mailbox)
+    try:
+        yield agent
+    finally:
+        if agent._conversation.shelf.is_indexed:
+            agent._conversation.shelf.index.close()
+
+
+def wait_for_memory(agent: Agent) -> None:
+    """Embedding runs in the background, and a score must not depend on how far it has got."""
+    conversation = agent._conversation
+    if conversation.shelf.last_note()[0] or conversation.window.has_overflowed:
+        conversation.shelf.search("ready", 1, allowed=None, visible=None, wait=True)
+
+
+def packed(journal: Journal) -> bytes:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "journal")
+        journal.rows("VACUUM INTO ?", str(path))
+        return path.read_bytes()
+
+
+def open_run(path: Path, turn: str, model: str) -> Run:
+    if not path.is_file():
+        raise OmniError(f"The journal {path} is missing. Copy the run's whole folder.")
+    # A copy, since opening a session writes to it, and the folder may be read-only or in Git.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = Path(shutil.copyfile(path, Path(folder, path.name)))
+        reader = Agent(ScriptedModel([], name=model), session=copy, embedder="none")
+        with on_its_own(reader, path.stem) as agent:
+            return agent._run_of(turn)
+
+
+def steps_and_calls(record: TurnRecord) -> tuple[list[Json], list[Json]]:
+    """A row for each request and each tool call, those of sub-agents too."""
+    by_turn = defaultdict[str, list[e.Event]](list)
+    for event in record.events:
+        by_turn[event.turn].append(event)
+    every = [step for turn in by_turn.items() for step in TurnRecord.of(*turn).steps]
+    every.sort(key=lambda step: step.started.seq)
+    # A team's plan makes calls too, in steps that no model was asked for.
+    numbers = {step: n for n, step in enumerate((x for x in every if x.started.model), 1)}
+    steps = [_step(step, number) for step, number in numbers.items()]
+    return steps, [_call(call, numbers.get(step)) for step in every for call in step.calls]
+
+
+def _step(step: Step, number: int) -> Json:
+    started, finished = step.started, step.finished
+    usage = finished.usage if finished else Usage()
+    return {
+        "trace_id": started.trace,
+        "step": number,
+        "span_id": started.span,
+        "agent": started.agent,
+        "model": started.model,
+        "context_tokens": usage.input_tokens or started.tokens,
+        "budget": started.budget,
+        **usage_cells(usage),
+        "seconds": round(finished.time - started.time, 4) if finished else None,
+        "calls": len(step.calls),
+        "error": (finished and finished.error) or None,
+    }
+
+
+def _call(call: CallRecord, step: int | None) -> Json:
+    return {
+        "trace_id": call.reply.trace,
+        "step": step,
+        "span_id": call.span,
+        "agent": call.reply.agent,
+        "tool": call.call.name,
+        "arguments": clipped(to_json(call.arguments), LONGEST_CELL),
+        "status": call.status,
+        "result": clipped(call.finished.result.text, LONGEST_CELL) if call.finished else None,
+        "seconds": None if call.seconds is None else round(call.seconds, 4),
+    }
+
+
+def usage_cells(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cached_tokens": usage.cached_tokens,
+        "cost": usage.cost if usage.total_tokens else None,
+    }

@@ -1,0 +1,245 @@
+"""A finished or unfinished evaluation, read from its folder."""
+
+from __future__ import annotations
+
+import csv
+import math
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from omni_nb.agent import _host
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Json
+from omni_nb.evals import journals, plots, summary
+from omni_nb.evals.benchmark import check_submission
+from omni_nb.evals.browsing import Browser
+from omni_nb.evals.failures import CAUSES, clustered
+from omni_nb.evals.folder import Folder, json_lines
+from omni_nb.runs.run import Run
+from omni_nb.views.drawn import Surface
+from omni_nb.views.text import brief, count, visible
+
+# Each table's columns. With their types stated, an empty table is like any other.
+_USAGE = "input_tokens output_tokens cached_tokens cost"
+TASKS = (
+    "task_id repeat level question answer truth correct score cause status error reply model "
+    f"steps calls tool_errors {_USAGE} seconds started trace_id"
+)
+STEPS = f"trace_id step span_id agent model context_tokens budget {_USAGE} seconds calls error"
+CALLS = "trace_id step span_id agent tool arguments status result seconds"
+_COUNTS = "repeat steps calls tool_errors budget context_tokens input_tokens output_tokens"
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys([*_COUNTS.split(), "cached_tokens"], "int64"),
+    **dict.fromkeys(["score", "cost", "seconds", "started"], "float"),
+    "step": "Int64",
+    "level": "object",
+    "correct": "boolean",
+}
+# This kind of text has NaN for what is missing, so a comparison with it is just False.
+_TEXT = pd.StringDtype(na_value=math.nan)
+SCORES = ["task_id", "repeat", "level", "status", "correct", "score"]
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Open the folder that `evals.run` wrote, or is still writing."""
+    return Results(path)
+
+
+class Results:
+    """An evaluation's results, as they were when it was opened. It draws itself."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.name = self.path.resolve().name
+        self._folder = Folder(self.path)
+        self._config = self._folder.config()
+        order = {id: place for place, id in enumerate(self.config["tasks"])}
+        # An attempt that was tried again has two lines, and the later one counts.
+        latest = {(row["task_id"], row["repeat"]): row for row in self._folder.read("results")}
+        self._rows = [
+            latest[key] for key in sorted(latest, key=lambda k: (order.get(k[0], -1), k[1]))
+        ]
+
+    @property
+    def config(self) -> Json:
+        """The agent, the limits, the prompt and the scorer, and a fingerprint of each task."""
+        return dict(self._config["setup"])
+
+    @property
+    def missing(self) -> int:
+        """How many attempts have not been made yet."""
+        return int(len(self.config["tasks"]) * self.config["repeats"]) - len(self)
+
+    @property
+    def accuracy(self) -> float | None:
+        """Of the finished attempts, errors and timeouts included. None if none has a truth."""
+        accuracy = summary.totals(self._frame)["accuracy"]
+        return None if math.isnan(accuracy) else float(accuracy)
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars. None unless every token has a known price."""
+        cost = summary.total_cost(self._frame)
+        return None if math.isnan(cost) else cost
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each attempt at a task."""
+        return self._frame.copy()
+
+    def steps(self) -> pd.DataFrame:
+        """A row for each request to a model. `trace_id` joins it to its attempt."""
+        return self._joined("steps", STEPS)
+
+    def calls(self) -> pd.DataFrame:
+        """A row for each tool call. `trace_id` and `step` join it to the request that made it."""
+        return self._joined("calls", CALLS)
+
+    def summary(self, by: str = "level") -> pd.DataFrame:
+        """Accuracy with its 95% interval, cost and time, for each value of a column and for all."""
+        if by not in self._frame:
+            raise OmniError(f"There is no column {by!r}. Use one of: {', '.join(self._frame)}.")
+        return summary.summarise(self._frame, by)
+
+    def failures(self) -> pd.DataFrame:
+        """The rows that have a `cause`: format only, limit, error, tool error or wrong."""
+        return self._frame[self._frame["cause"].notna()].copy()
+
+    def clusters(self, k: int | None = None) -> pd.DataFrame:
+        """The failures in `k` groups that read alike. Omitted: as many as separate them best."""
+        return clustered(self.failures(), self.calls(), k)
+
+    def open(self, task_id: str, repeat: int = 1) -> Run:
+        """An attempt's run, from its journal: every step, what was sent, and `.trace`."""
+        wanted = (str(task_id), repeat)
+        row = next((row for row in self._rows if (row["task_id"], row["repeat"]) == wanted), None)
+        if row is None:
+            raise OmniError(
+                f"{self.name} has no result for task {task_id!r}, repeat {repeat}. Take a task_id "
+                "from to_frame()."
+            )
+        if not row["journal"]:
+            raise OmniError(f"Task {task_id!r} has no trace, as it did not run: {row['error']}")
+        path = self.path / "journals" / Path(row["journal"]).name
+        return journals.open_run(path, row["trace_id"], row["model"])
+
+    def plot_context(self, ax: Any = None) -> Any:
+        """How each attempt's requests grew, step by step. Returns the matplotlib Axes."""
+        return plots.context_growth(self._frame, self.steps(), ax)
+
+    def widget(self) -> Any:
+        """A table to filter, whose rows open their traces."""
+        return Browser(self, Surface(_host)).widget()
+
+    def to_csv(self, path: str | os.PathLike[str], *, scores_only: bool = False) -> None:
+        """Write the rows so that a spreadsheet takes none of their text for a formula.
+
+        `scores_only` leaves out every question and answer, for a file that others may see.
+        """
+        frame = self._frame[SCORES] if scores_only else self._frame
+        frame = frame.astype(object).map(_inert).rename(columns=_inert)
+        # Quoted, because a spreadsheet may split at semicolons; marked, or Excel garbles accents.
+        frame.to_csv(_made_way_for(path), index=False, quoting=csv.QUOTE_ALL, encoding="utf-8-sig")
+
+    def to_submission(self, path: str | os.PathLike[str], *, check: bool = True) -> None:
+        """Write the file for GAIA's leaderboard, from each task's first repeat, if it is whole."""
+        rows = [row for row in self._rows if row["repeat"] == 1]
+        if check:
+            check_submission(rows, len(self.config["tasks"]))
+        entries = (
+            {
+                "task_id": row["task_id"],
+                "model_answer": row["answer"] or "",
+                "reasoning_trace": row["reply"] or "",
+            }
+            for row in rows
+        )
+        _made_way_for(path).write_bytes(json_lines(entries).encode())
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame:
+        frame = _typed(self._rows, TASKS)
+        frame.insert(0, "run", pd.Series(self.name, frame.index, dtype=_TEXT))
+        numbered = all(isinstance(row["level"], int | None) for row in self._rows)
+        frame["level"] = frame["level"].astype("Int64" if numbered else _TEXT)
+        frame["started"] = pd.to_datetime(frame["started"], unit="s", utc=True).dt.round("ms")
+        extra = pd.DataFrame([row.get("extra", {}) for row in self._rows], index=frame.index)
+        return frame.join(extra.rename(columns=lambda n: f"task_{n}" if n in frame else n))
+
+    def _joined(self, table: str, columns: str) -> pd.DataFrame:
+        # The join also drops what a crash left of attempts that were never finished.
+        ids = self._frame[["run", "task_id", "repeat", "trace_id"]]
+        return ids.merge(_typed(self._folder.read(table), columns), on="trace_id")
+
+    def _headline(self) -> str:
+        tasks, repeats = len(self.config["tasks"]), self.config["repeats"]
+        size = count(tasks, "task") + (f" × {repeats}" if repeats > 1 else "")
+        return f"{self.config['agent']['model']} · {size}"
+
+    def _table(self) -> pd.DataFrame:
+        return summary.in_words(self.summary())
+
+    def _causes(self) -> dict[str, int]:
+        counts = self._frame["cause"].value_counts()
+        return {cause: int(counts[cause]) for cause in CAUSES if cause in counts}
+
+    def _remarks(self) -> list[str]:
+        frame, remarks = self._frame, []
+        if self.missing:
+            remarks.append(
+                f"Unfinished: {len(self):,} of {len(self) + self.missing:,} attempts are counted "
+                "here. Run it again to go on."
+            )
+        if unscored := int(frame["correct"].isna().sum()):
+            remarks.append(f"Not scored, as the answer is hidden: {count(unscored, 'attempt')}.")
+        if note := self.config["agent"].get("note"):
+            remarks.append(note)
+        return remarks
+
+    def _commonest_error(self) -> str:
+        errors = self._frame["error"][self._frame["status"] == "failed"]
+        return brief(errors.mode()[0], 300) if errors.notna().any() else ""
+
+    def _write_reports(self) -> None:
+        self._folder.replace("report.txt", f"{self!r}\n")
+        self._folder.replace("failures.jsonl", json_lines(x for x in self._rows if x["cause"]))
+
+    def _repr_html_(self) -> str:
+        return Browser(self, Surface(_host))._html()
+
+    def __repr__(self) -> str:
+        """It has no question or answer, so it may go in a public log."""
+        causes = ", ".join(f"{cause} {times:,}" for cause, times in self._causes().items())
+        parts = [
+            f"{self.name}: {self._headline()}",
+            self._table().to_string(index=False),
+            causes and f"Failures: {causes}.",
+            *self._remarks(),
+        ]
+        return visible("\n".join(filter(None, parts)))
+
+
+def _typed(rows: list[Json], columns: str) -> pd.DataFrame:
+    cells = {name: [row.get(name) for row in rows] for name in columns.split()}
+    return pd.DataFrame({n: pd.Series(cells[n], dtype=_TYPES.get(n, _TEXT)) for n in cells})
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _made_way_for(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

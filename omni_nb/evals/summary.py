@@ -1,0 +1,93 @@
+"""Accuracy with its interval, cost and time, as a table and in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from omni_nb.core.messages import Json
+
+Z = 1.959964  # for 95%
+
+
+def interval(accuracy: float, tasks: int) -> tuple[float, float]:
+    """Wilson's. Repeats of one task are not independent, so it counts tasks and not attempts."""
+    if not tasks:
+        return math.nan, math.nan
+    pull = Z**2 / tasks
+    spread = Z * math.sqrt(accuracy * (1 - accuracy) / tasks + pull / (4 * tasks))
+    low, high = ((accuracy + pull / 2 + side) / (1 + pull) for side in (-spread, spread))
+    return max(low, 0), min(high, 1)
+
+
+def total_cost(frame: pd.DataFrame) -> float:
+    """NaN unless every token has a price."""
+    used = frame["cost"][frame["input_tokens"] + frame["output_tokens"] > 0]
+    return float(used.sum(skipna=False)) if len(used) else math.nan
+
+
+def summarise(frame: pd.DataFrame, by: str) -> pd.DataFrame:
+    def groups() -> Iterator[tuple[object, pd.DataFrame]]:
+        if frame[by].notna().any():
+            for name, group in frame.groupby(by, dropna=False):
+                yield "none" if pd.isna(name) else name, group  # type: ignore[call-overload]
+        yield "all", frame
+
+    names, rows = zip(*((name, totals(group)) for name, group in groups()), strict=True)
+    return pd.DataFrame(list(rows), index=pd.Index(names, name=by, dtype=object))
+
+
+def totals(frame: pd.DataFrame) -> Json:
+    scored = frame[frame["correct"].notna()]
+    correct = int(scored["correct"].sum())
+    accuracy = correct / len(scored) if len(scored) else math.nan
+    low, high = interval(accuracy, scored["task_id"].nunique())
+    return {
+        "tasks": frame["task_id"].nunique(),
+        "scored": len(scored),
+        "correct": correct,
+        "accuracy": accuracy,
+        "low": low,
+        "high": high,
+        "errors": int((frame["status"] == "failed").sum()),
+        "timeouts": int((frame["status"] == "timeout").sum()),
+        "tokens": int(frame["input_tokens"].sum() + frame["output_tokens"].sum()),
+        "cost": total_cost(frame),
+        "median_seconds": frame["seconds"].median(),
+    }
+
+
+def percent(share: float) -> str:
+    return "–" if math.isnan(share) else f"{share:.1%}"
+
+
+def dollars(cost: float) -> str:
+    if math.isnan(cost):
+        return "unknown"
+    return (
+        f"${cost:,.2f}"
+        if cost >= 0.1 or not cost
+        else f"${cost:.2g}"
+        if cost >= 1e-4
+        else "<$0.0001"
+    )
+
+
+def in_words(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary as the report and the HTML show it."""
+    return pd.DataFrame(
+        {
+            str(summary.index.name): str(name),
+            "correct": f"{row['correct']:,}/{row['scored']:,}" if row["scored"] else "–",
+            "accuracy": percent(row["accuracy"]),
+            "95% interval": f"{row['low']:.0%}–{row['high']:.0%}" if row["scored"] else "–",
+            "errors": f"{row['errors']:,}",
+            "timeouts": f"{row['timeouts']:,}",
+            "tokens": f"{row['tokens']:,}",
+            "cost": dollars(row["cost"]),
+            "median time": f"{row['median_seconds']:.1f} s" if row["tasks"] else "–",
+        }
+        for name, row in summary.to_dict("index").items()
+    )
