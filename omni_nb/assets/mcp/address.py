@@ -63,8 +63,9 @@ class Address:
 def remember_if_secret(name: str, value: str) -> None:
     # Hiding every value would garble results that mention a folder or a project.
     if _SECRET_NAME.search(name):
-        secrets.remember(value)
-        secrets.remember(unquote(value))
+        key = re.sub(r"^[A-Za-z-]+ ", "", value.strip())  # without a scheme, such as "Token"
+        secrets.remember(key)
+        secrets.remember(unquote(key))
 
 
 def checked_address(command: Any, url: Any, env: Any, cwd: Any, headers: Any) -> Address:

@@ -34,12 +34,14 @@ class Connection:
 
     def __init__(self, address: Address, seconds: float, previous: Connection | None) -> None:
         self.tools: list[types.Tool] | None = None  # None until it has started
-        self.is_stale = False  # the tools may have changed
         self.timed_out = False  # while starting
         self._address, self._log = address, Log()
         self._client: Client | None = None
         self._calls = 0
-        self._is_deaf = False  # changes are no longer announced to us
+        # Reasons to list the tools again.
+        self._is_stale = False  # it has announced a change
+        self._is_deaf = False  # we can no longer hear announcements
+        self._was_called = False  # a call may change them unannounced, or leave the server stuck
         self._error = ""
         self._started, self._lost = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
@@ -65,25 +67,22 @@ class Connection:
         await asyncio.wait([self._owner])
 
     async def call(
-        self, name: str, arguments: Json, seconds: float, progress: Progress
+        self, name: str, arguments: Json, seconds: float, report: Progress
     ) -> types.CallToolResult:
         """`seconds` is the longest silence: progress shows that the server is still at work."""
         if self.is_over or not (client := self._client):
             raise NotSent("closed the connection before the call", self._log.tail())
         clock, is_waiting = asyncio.timeout(seconds), True
 
-        async def on_progress(progress_: float, total: float | None, message: str | None) -> None:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             if is_waiting and not clock.expired():
                 clock.reschedule(asyncio.get_running_loop().time() + seconds)
-                progress(progress_, total, message)
+                report(progress, total, message)
 
         self._calls += 1
         try:
             async with clock:
-                result = await client.call_tool(name, arguments, progress_callback=on_progress)
-        except asyncio.CancelledError:
-            self.is_stale = True  # listing will show whether it is stuck in what we gave up on
-            raise
+                return await client.call_tool(name, arguments, progress_callback=on_progress)
         except TimeoutError:
             self.end()
             raise self._failure(f"was silent for {seconds:g} s", is_lost=True) from None
@@ -97,27 +96,28 @@ class Connection:
         except (MCPError, ValidationError) as error:
             raise self._failure(f"failed the call ({_reason(error)})") from None
         finally:
-            self._calls, is_waiting = self._calls - 1, False
-        # A change that this call made may be announced only after its result.
-        self.is_stale |= _may_change(client)
-        return result
+            self._calls -= 1
+            self._was_called, is_waiting = True, False
 
     async def refresh(self, seconds: float) -> None:
         """List the tools again if they may have changed."""
-        if self.is_over or not (client := self._client) or not (self.is_stale or self._is_deaf):
+        # A server that takes one call at a time would keep us waiting behind another run's.
+        is_due = self._is_stale or (not self._calls and (self._was_called or self._is_deaf))
+        if self.is_over or not (client := self._client) or not is_due:
             return
-        self.is_stale = False
+        self._is_stale = self._was_called = False
         try:
             async with asyncio.timeout(seconds):
                 self.tools = await _all_tools(client)
         except asyncio.CancelledError:
-            self.is_stale = True
+            self._is_stale = True
             raise
         except Exception as error:
             if self._calls:  # it may only be busy, and those calls have their own clocks
-                self.is_stale = True
+                self._is_stale = True
                 return
-            self.end()
+            if isinstance(error, TimeoutError | ConnectionClosedError | SessionNotFoundError):
+                self.end()
             why = f"no answer in {seconds:g} s" if type(error) is TimeoutError else _reason(error)
             raise self._failure(f"did not list its tools ({why})") from None
 
@@ -178,7 +178,7 @@ class Connection:
             async for item in received:
                 match getattr(item, "message", item):
                     case types.JSONRPCNotification(method="notifications/tools/list_changed"):
-                        self.is_stale = True
+                        self._is_stale = True
                     case types.JSONRPCNotification(
                         method="notifications/message", params={"data": data}
                     ):
@@ -191,11 +191,12 @@ class Connection:
 
     async def _listen(self, client: Client) -> None:
         """From protocol 2026-07-28 on, a server announces changes only to those who ask."""
-        if client.protocol_version >= "2026-07-28" and _may_change(client):
+        tools = client.server_capabilities.tools
+        if client.protocol_version >= "2026-07-28" and tools and tools.list_changed:
             with suppress(Exception):
                 async with client.listen(tools_list_changed=True) as changes:
                     async for _ in changes:
-                        self.is_stale = True
+                        self._is_stale = True
             self._is_deaf = True
 
 
@@ -207,11 +208,6 @@ def _client(received: Any, send: Any) -> Client:
         cache=None,
         validate_tool_results=False,  # the tool has run, and a flawed result is better than none
     )
-
-
-def _may_change(client: Client) -> bool:
-    tools = client.server_capabilities.tools
-    return bool(tools and tools.list_changed)
 
 
 async def _all_tools(client: Client) -> list[types.Tool]:

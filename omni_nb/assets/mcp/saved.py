@@ -85,9 +85,9 @@ def _entries(content: Any, where: str) -> Mapping[str, Any]:
             | {"servers": {**entries}}
             | {"mcp": {"servers": {**entries}}}
         ):
-            return entries
-        case {**entries} if any(map(_is_server, entries.values())):
-            return entries
+            return {str(name): entry for name, entry in entries.items()}
+        case {} if any(map(_is_server, content.values())):
+            return _entries({"servers": content}, where)
     raise OmniError(
         f"There are no MCP servers in {where}. Write them as "
         '{"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git"]}}}.'

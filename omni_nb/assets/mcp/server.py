@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Server:
     def __init__(self, address: Address) -> None:
         self.latest: Connection | None = None
+        self.was_slow = False  # the attempt before the latest ran out of time to start
         self._address = address
         self._earlier_tools: list[Tool] | None = None
 
@@ -42,6 +43,7 @@ class Server:
 
         if self.latest is None or self.latest.is_over:
             self._earlier_tools = self.tools
+            self.was_slow = bool(self.latest and self.latest.timed_out)
             self.latest = Connection(self._address, seconds, self.latest)
         return self.latest
 

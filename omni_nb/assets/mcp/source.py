@@ -105,9 +105,8 @@ class MCP(Source):
         return seen.assets
 
     async def _start(self, server: servers.Server, notice: Callable[[str], None]) -> None:
-        last = server.latest
         connection = await server.connect(self._options.start_timeout)
-        if last and self._seen.failed_for and (last.timed_out or last is connection):
+        if server.was_slow and self._seen.failed_for:
             # It is tried again meanwhile, but every later turn must not wait as the first did.
             raise Failure("has not started yet, so its tools are missing", "")
         waiting = f"Waiting for the MCP server {self.name!r} to start."
