@@ -156,6 +156,7 @@ class Connection:
     async def _serve(self, kind: transports.Kind) -> None:
         forward, forwarded = anyio.create_memory_object_stream[Any]()
         async with (
+            forward,
             forwarded,
             transports.open_streams(kind, self._address, self._log) as (received, send),
             anyio.create_task_group() as tasks,
