@@ -335,7 +335,8 @@ class Agent:
         """A new agent with this one's options and shared objects."""
         options = self._options | {"model": self.model} | changes
         if "assets" not in changes:
-            options["assets"] = self._base.kit.registry._copy(options["embedder"])
+            registry = self._base.kit.registry  # one that was passed in has its own embedder
+            options["assets"] = registry._copy(changes.get("embedder", registry._embedder))
         like = Agent(**options)
         like._shared = self._shared.copy()
         return like

@@ -1,4 +1,4 @@
-"""Keyword and vector search, and the message index built from both.
+"""Keyword and vector search, and the indexes of messages and of assets that are built from both.
 
-Import from the modules. `documents` and `embedders` load at once; the others load numpy.
+Import from the modules. `documents`, `cards` and the embedders load at once; the others load numpy.
 """

@@ -38,6 +38,12 @@ def unit_vectors(model: Embedder, texts: Sequence[str]) -> Vectors:
             f"{model.name} gave an array of shape {vectors.shape} for {len(texts)} texts. "
             "Make its embed() return one row of finite numbers for each text."
         )
+    return unit(vectors)
+
+
+def unit(vectors: Vectors) -> Vectors:
+    import numpy as np
+
     scaled: Vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
     return scaled
 
@@ -62,18 +68,22 @@ class LocalEmbedder:
     def embed(self, texts: Sequence[str], /) -> ArrayLike:
         import numpy as np
 
-        tokenizer, session = self._model
-        vectors = []
         # One by one: the model quantises per batch, so batching would change a text's vector.
-        for text in texts:
-            ids = np.array([tokenizer.encode(text).ids], np.int64)
-            inputs = {
-                "input_ids": ids,
-                "attention_mask": np.ones_like(ids),
-                "token_type_ids": np.zeros_like(ids),
-            }
-            vectors.append(session.run(None, inputs)[0][0].mean(axis=0))
-        return np.array(vectors)
+        return np.array([self.embed_tokens(text).mean(axis=0) for text in texts])
+
+    def embed_tokens(self, text: str) -> Vectors:
+        """A vector for each token in its context, with a marker's at either end."""
+        import numpy as np
+
+        tokenizer, session = self._model
+        ids = np.array([tokenizer.encode(text).ids], np.int64)
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": np.ones_like(ids),
+            "token_type_ids": np.zeros_like(ids),
+        }
+        tokens: Vectors = session.run(None, inputs)[0][0]
+        return tokens
 
     @cached_property
     def _model(self) -> tuple[Any, Any]:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+import time
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder
 
 if TYPE_CHECKING:
-    import openai
+    import httpx2
     from numpy.typing import ArrayLike
+
+_RETRY_SECONDS = 0.5
 
 
 def embedder(spec: str | Embedder | None = "local") -> Embedder | None:
@@ -67,33 +71,40 @@ class EndpointEmbedder:
         self._key_variable = key_variable
 
     def embed(self, texts: Sequence[str], /) -> ArrayLike:
-        import openai
+        import httpx2
 
+        body = {"model": self.model, "input": list(texts), "encoding_format": "float"}
         try:
-            reply = self._client.embeddings.create(
-                model=self.model,
-                input=list(texts),
-                encoding_format="float",  # not every server has the SDK's default, base64
-                timeout=10 + 2 * len(texts),
-            )
-        except openai.APIError as error:
+            reply = self._post(body)
+            if reply.status_code == 429 or reply.is_server_error:
+                time.sleep(_RETRY_SECONDS)
+                reply = self._post(body)
+            items = sorted(reply.raise_for_status().json()["data"], key=lambda item: item["index"])
+            return [item["embedding"] for item in items]
+        except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
             # The server's own words are left out, because some servers quote the key.
-            reason = getattr(error, "status_code", None) or type(error).__name__
+            refused = isinstance(error, httpx2.HTTPStatusError)
+            reason = reply.status_code if refused else type(error).__name__
             raise OmniError(
                 f"{self.name} gave no embeddings ({reason}). Check that the server is running, "
                 "that it has this model, and that the key is right."
             ) from None
-        return [item.embedding for item in sorted(reply.data, key=lambda item: item.index)]
+
+    def _post(self, body: dict[str, Any]) -> httpx2.Response:
+        return self._client.post("embeddings", json=body, timeout=10 + 2 * len(body["input"]))
 
     @cached_property
-    def _client(self) -> openai.OpenAI:
-        import openai
+    def _client(self) -> httpx2.Client:
+        # Not a provider's SDK: the loop searches assets, and must not depend on one.
+        import httpx2
 
         key = self._api_key
         if not key and self._key_variable and not (key := os.environ.get(self._key_variable)):
             raise OmniError(f'Set {self._key_variable} for {self.name}, or use embedder="local".')
-        # Without a key of some kind, the SDK would send OPENAI_API_KEY to this server.
-        return openai.OpenAI(base_url=self.base_url, api_key=key or "none", max_retries=1)
+        headers = {"Authorization": f"Bearer {key or 'none'}"}
+        client = httpx2.Client(base_url=self.base_url, headers=headers, follow_redirects=True)
+        weakref.finalize(self, client.close)
+        return client
 
 
 def _ollama_url() -> str:

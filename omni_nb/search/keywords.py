@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -112,14 +113,24 @@ class KeywordIndex:
             if row >= self.built:
                 self.pending[row - self.built] = Counter()
 
-    def score(self, terms: Iterable[str], k1: float = 1.2, b: float = 0.75) -> list[TermScores]:
-        """Each term's share of DuckDB's `match_bm25`, for the rows that have the term."""
+    def score(
+        self, terms: Iterable[str], k1: float = 1.2, b: float = 0.75, among: Mask | None = None
+    ) -> list[TermScores]:
+        """Each term's share of DuckDB's `match_bm25`, for the rows that have the term.
+
+        With `among`, the scores are those of an index that holds no other rows.
+        """
         lengths = np.array(self._lengths, np.int32)
-        average = self._total_length / len(lengths) if self._total_length else 1.0
+        size, total = len(lengths), self._total_length
+        if among is not None:
+            size, total = int(among.sum()), int(lengths[among].sum())
+        average = total / size if total else 1.0
         scored = []
         for term in terms:
             rows, counts = self._find(term)
-            idf = math.log10(1 + (len(lengths) - len(rows) + 0.5) / (len(rows) + 0.5))
+            if among is not None and size < len(lengths):
+                rows, counts = rows[among[rows]], counts[among[rows]]
+            idf = math.log10(1 + (size - len(rows) + 0.5) / (len(rows) + 0.5))
             damping = k1 * (1 - b + b * lengths[rows] / average)
             scored.append(TermScores(term, idf, rows, idf * (k1 + 1) * counts / (counts + damping)))
         return scored

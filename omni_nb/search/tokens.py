@@ -67,6 +67,17 @@ def exact_terms(query: str) -> set[str]:
     return {term for word in words for term in terms(word)[:1]}
 
 
+def fragments(text: str) -> list[str]:
+    """Every four letters of each telling word, by which "chord" finds `uberchord`."""
+    words = (f"<{word}>" for word in _words(text) if word not in _FUNCTION_WORDS and word.isascii())
+    return [f"#{word[at : at + 4]}" for word in words for at in range(len(word) - 3)]
+
+
+def spaced(identifier: str) -> str:
+    """`getUserName` as an embedding model reads it best."""
+    return " ".join(_HUMPS.sub(" ", re.sub(r"[\W_]+", " ", identifier)).split())
+
+
 def digest(text: str) -> int:
     """A 64-bit hash that is the same in every process. Index files hold these, never words."""
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8)

@@ -28,11 +28,11 @@ class Worker:
                 _running.add(self)
                 self._thread.start()
 
-    def wait(self) -> None:
-        """Wait for the runs asked for so far, but not for later ones."""
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait for the runs asked for so far, but not for later ones. False if time ran out."""
         with self._changed:
-            target = self._requested
-            self._changed.wait_for(lambda: self._completed >= target or self.stopping)
+            last = self._requested
+            return self._changed.wait_for(lambda: self._completed >= last or self.stopping, timeout)
 
     def stop(self, patience: float = 5.0) -> None:
         with self._changed:

@@ -13,12 +13,13 @@ from omni_nb.assets.results import Described
 from omni_nb.core import events as e
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Result
-from omni_nb.core.threads import in_thread
+from omni_nb.core.threads import engine, in_thread
 from omni_nb.journal.replay import digest
+from omni_nb.search.documents import Notice, Progress
 from omni_nb.turn.state import Turn, calling_turn
 
 MATCHES = 5  # for a user's message, and for each search
-LONGEST_QUERY = 2000  # characters
+LONG_WORK = 0.5  # seconds; then indexing shows its progress
 
 
 async def discover(turn: Turn) -> None:
@@ -44,11 +45,24 @@ async def _match_the_prompt(turn: Turn) -> None:
 
 
 def _best(turn: Turn, query: str) -> tuple[str, ...]:
-    if len(query) > LONGEST_QUERY:  # the request is at one end of a long message
-        query = f"{query[: LONGEST_QUERY // 2]} {query[-LONGEST_QUERY // 2 :]}"
+    def report(news: Progress | Notice) -> None:
+        engine().call_soon_threadsafe(_show, turn, news)
+
     findable = turn.offer.findable
-    matches = turn.settings.kit.registry._search(query, MATCHES, findable.__contains__)
+    matches = turn.settings.kit.registry._search(query, MATCHES, findable.__contains__, report)
     return tuple(match.name for match in matches)
+
+
+def _show(turn: Turn, news: Progress | Notice) -> None:
+    if turn.record.status != "running":
+        return
+    if isinstance(news, Notice):
+        turn.writer.notice(news.text)
+    elif news.stage == "finished":
+        embedded = e.Embedded(model=news.model, count=news.done, seconds=news.seconds)
+        turn.writer.emit(embedded, os.urandom(8).hex())
+    elif news.seconds > LONG_WORK:
+        turn.report(f"Indexing {news.total:,} assets", news.done / news.total)
 
 
 @cache

@@ -1,0 +1,139 @@
+"""Search over one registry's holdings. Until the first search it loads and builds nothing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from omni_nb.assets.entries import Entry
+from omni_nb.assets.holdings import Holdings
+from omni_nb.core.errors import OmniError
+from omni_nb.journal.store import home
+from omni_nb.search.cards import LONGEST_TEXT, Card, FusionName, Ranked
+from omni_nb.search.documents import Report
+from omni_nb.search.embedders import Embedder
+
+if TYPE_CHECKING:
+    from omni_nb.search.card_index import CardIndex
+    from omni_nb.search.keywords import Ints
+
+LONGEST_QUERY = 2000  # characters
+MOST_COMPARED = 20_000  # assets; the search for duplicates compares every pair
+
+
+@dataclass(frozen=True)
+class Match:
+    """A hit. Its ranks count from 1, and are None where that index found nothing."""
+
+    name: str
+    score: float
+    keyword_rank: int | None = None
+    vector_rank: int | None = None
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """The entries that can be found, at one version of the holdings."""
+
+    version: int
+    places: dict[str, int]
+    entries: list[Entry]
+    cards: list[Card]
+    rows: Ints
+
+
+@dataclass
+class LazyIndex:
+    """Copies of a registry share one, even if they were made before its first search."""
+
+    embedder: Embedder | None
+    _index: CardIndex | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def get(self) -> CardIndex:
+        from omni_nb.search.card_index import CardIndex
+
+        with self._lock:
+            self._index = self._index or CardIndex(self.embedder, home())
+            return self._index
+
+
+@dataclass
+class Finder:
+    holdings: Holdings
+    index: LazyIndex
+    fusion: FusionName
+    _listing: _Listing | None = None
+
+    def copy(self, embedder: Embedder | None) -> Finder:
+        if getattr(embedder, "name", None) == getattr(self.index.embedder, "name", None):
+            return replace(self, holdings=self.holdings.copy())
+        return Finder(self.holdings.copy(), LazyIndex(embedder), self.fusion)
+
+    def search(
+        self, query: str, k: int, allowed: Callable[[str], bool] | None, report: Report
+    ) -> list[tuple[Entry, Ranked]]:
+        import numpy as np
+
+        from omni_nb.search.card_ranking import rank
+
+        if len(query := query.strip()) > LONGEST_QUERY:  # a long message asks at one of its ends
+            query = f"{query[: LONGEST_QUERY // 2]} {query[-LONGEST_QUERY // 2 :]}"
+        if k < 1 or not query or not (listing := self._current(report)).entries:
+            return []
+        index, size = self.index.get(), len(listing.entries)
+        mask = np.ones(size, bool)
+        if allowed:
+            mask = np.fromiter(map(allowed, listing.places), bool, size)
+        ranked = rank(index, listing.rows, mask, query, k, self.fusion)
+        if index.trouble:
+            report(index.trouble)
+        # Whoever asks for an asset by its name gets it first, however the rest are ranked.
+        named = [listing.places[n] for n in self.holdings.named(query) if n in listing.places]
+        found, top = {x.place: x for x in ranked}, ranked[0].score if ranked else 1.0
+        first = [
+            replace(found.pop(x, Ranked(x, 0, None, None)), score=top) for x in named if mask[x]
+        ]
+        return [(listing.entries[each.place], each) for each in [*first, *found.values()][:k]]
+
+    def duplicates(self, report: Report) -> list[tuple[Entry, Entry, float]]:
+        from omni_nb.search.card_ranking import near_duplicates
+
+        if len(self.holdings.entries) > MOST_COMPARED:
+            raise OmniError(
+                f"Near-duplicates are sought among {MOST_COMPARED:,} assets at most. "
+                "Make a Registry of a part of them, and check that."
+            )
+        listing = self._current(report)
+        pairs = near_duplicates(self.index.get(), listing.rows, listing.cards)
+        return [(listing.entries[a], listing.entries[b], cosine) for a, b, cosine in pairs]
+
+    def _current(self, report: Report) -> _Listing:
+        listing, index = self._listing, self.index.get()
+        if listing and listing.version == self.holdings.version:
+            index.finish(report)  # an embedder that failed may be back
+            return listing
+        with self.holdings.lock:
+            version, every = self.holdings.version, list(self.holdings.entries.values())
+        entries = [entry for entry in every if entry.is_on and not entry.folded_in]
+        members: dict[str, list[Entry]] = {}
+        for entry in every:
+            if entry.folded_in and entry.is_on:
+                members.setdefault(entry.folded_in, []).append(entry)
+        places = {entry.spec.name: place for place, entry in enumerate(entries)}
+        cards = [entry.card for entry in entries]
+        for name in members.keys() & places.keys():
+            cards[places[name]] = _with_members(cards[places[name]], members[name])
+        self._listing = listing = _Listing(
+            version, places, entries, cards, index.rows_of(cards, report)
+        )
+        return listing
+
+
+def _with_members(card: Card, members: list[Entry]) -> Card:
+    """A toolbox is found by what it holds."""
+    names = [member.asset.name for member in members]
+    gists = [member.spec.description[:200] for member in members]
+    return replace(card, hints=" ".join([card.hints, *names, *gists]).strip()[:LONGEST_TEXT])
