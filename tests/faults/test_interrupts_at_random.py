@@ -87,10 +87,11 @@ class Kernel:
         return message["header"]["msg_id"]
 
     def reply(self):
-        content = self.client.get_shell_msg(timeout=120)["content"]
+        while (message := self.client.get_shell_msg(timeout=120))["msg_type"] != "execute_reply":
+            pass  # a slow start leaves answers to kernel_info behind
         while self.client.iopub_channel.msg_ready():
             self.client.get_iopub_msg()
-        return content
+        return message["content"]
 
     def wait_for_print(self, request):
         while True:
