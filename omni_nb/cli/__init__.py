@@ -19,6 +19,7 @@ COMMANDS = {  # each with its module
     "chat": "chat",
     "run": "run",
     "research": "research",
+    "eval": "evaluate",
     "sessions": "sessions",
     "serve": "serve",
     "lab": "lab",

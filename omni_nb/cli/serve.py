@@ -63,7 +63,7 @@ def main(arguments: argparse.Namespace) -> int:
     kept = None if os.environ.get(TOKEN_VARIABLE) else listening.token_file()
     served = app(
         agents,
-        token=kept and kept.read_text("utf-8-sig", errors="replace"),
+        token=kept.read_text("utf-8-sig", errors="replace") if kept else None,
         hosts=arguments.allow_host + [host] * (host not in EVERY_ADDRESS),
         origins=arguments.allow_origin,
         max_runs=arguments.max_runs,

@@ -168,8 +168,8 @@ class Builder:
 def _team(table: Table, others: dict[str, Agent], options: Json) -> Agent:
     if table.team == "router":
         assert table.default
-        routes = {tuple(words): others[name] for name, words in table.routes.items()}
-        return teams.router(dict(routes.items()), default=others[table.default], **options)
+        routes: dict[Any, Agent] = {tuple(words): others[x] for x, words in table.routes.items()}
+        return teams.router(routes, default=others[table.default], **options)
     if table.reducer:
         options = options | {"reducer": others[table.reducer]}
     make: Callable[..., Agent] = getattr(teams, str(table.team))

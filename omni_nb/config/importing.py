@@ -30,15 +30,11 @@ def import_agent(reference: str, folder: Path) -> Agent:
 def import_named(reference: str, folder: Path) -> Any:
     source, _, name = reference.rpartition(":")
     if not (source and name.isidentifier()) or (source[0] == "." and not source.endswith(".py")):
-        raise OmniError(
-            f"{reference!r} does not name an object. Write MODULE:NAME or FILE.py:NAME."
-        )
+        raise OmniError(f"{reference!r} names no object. Write MODULE:NAME or FILE.py:NAME.")
     module = _file(folder / source) if source.endswith(".py") else _module(source, folder)
     if not hasattr(module, name):
         agents = [key for key, value in vars(module).items() if isinstance(value, Agent)]
-        advice = (
-            f"Its agents are: {', '.join(agents)}." if agents else "Define it at the top level."
-        )
+        advice = f"Its agents are: {', '.join(agents)}." if agents else "Define it there."
         raise OmniError(f"{source} has no {name!r}. {advice}")
     return getattr(module, name)
 

@@ -29,7 +29,8 @@ def close(agent: Agent) -> None:
     shelf = agent._conversation.shelf
     if shelf.is_indexed:
         shelf.index.close()
-    shelf.journal._db.close()
+    with shelf.journal._lock:
+        shelf.journal._db.close()
 
 
 def delete(path: Path) -> None:
@@ -66,7 +67,7 @@ def _alone(journal: Journal) -> Iterator[None]:
 
 
 def _uncache(uses: Iterator[tuple[int, str]]) -> None:
-    """By content: ids repeat from one session to the next, and other sessions keep their vectors."""
+    """By content. By id, it would take the vectors of other sessions too."""
     from omni_nb.search.cache import EmbeddingCache, _content
 
     if not (path := home() / "embeddings.sqlite").exists():

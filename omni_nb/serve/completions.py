@@ -21,6 +21,7 @@ from omni_nb.core.host import Host, Screen
 from omni_nb.core.messages import Image, Json, Message, Usage
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
+from omni_nb.core.tokens import to_json
 from omni_nb.runs.driver import Driver
 from omni_nb.runs.question import Question
 from omni_nb.runs.run import Run
@@ -116,7 +117,7 @@ async def complete(service: Service, request: Request) -> Response:
         run = await while_connected(request.receive, job.outcome())
     finally:
         job.stop()
-    message = {"role": "assistant", "content": run.text, "refusal": None}
+    message = {"role": "assistant", "content": _answer(asked, run), "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": _finish(run), "logprobs": None}
     head = _head(asked, run, "chat.completion")
     return Reply(head | {"choices": [choice], "usage": _usage(run.usage)})
@@ -184,7 +185,7 @@ async def _chunks(
             async for text in _text(events):
                 yield chunk(content=text)
         run = await job.outcome()
-        ending = chunk(content=run.text) * is_typed + chunk(_finish(run))
+        ending = chunk(content=_answer(asked, run)) * is_typed + chunk(_finish(run))
     except Refusal as refusal:
         yield frame(refusal.body)
         return
@@ -208,6 +209,12 @@ async def _text(events: asyncio.Queue[e.Event | None]) -> AsyncGenerator[str, No
             pieces.clear()
     if pieces:
         yield "".join(pieces)
+
+
+def _answer(asked: _Asked, run: Run) -> str:
+    # Not the model's own text, which may have words or a fence around the JSON.
+    is_typed = asked.schema_wanted is not None and run.status == "done"
+    return to_json(run.value) if is_typed else run.text
 
 
 def _finish(run: Run) -> str:

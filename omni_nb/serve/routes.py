@@ -6,7 +6,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 from starlette.applications import Starlette
@@ -61,7 +60,7 @@ class _Api:
         table = [
             ("GET", "/v1/models", self.list_models),
             ("GET", "/v1/models/{name:path}", self.read_model),
-            ("POST", "/v1/chat/completions", partial(complete, self._service)),
+            ("POST", "/v1/chat/completions", self.complete),
             ("GET", "/v1/sessions", self.list_sessions),
             ("POST", "/v1/sessions", self.create_session),
             ("GET", session, self.read_session),
@@ -85,6 +84,9 @@ class _Api:
     async def read_model(self, request: Request) -> Response:
         self._service.check_name(name := request.path_params["name"])
         return Reply(self._model(name))
+
+    async def complete(self, request: Request) -> Response:
+        return await complete(self._service, request)
 
     async def list_sessions(self, request: Request) -> Response:
         ids = (path.stem for path in await asyncio.to_thread(stored.every_session))

@@ -65,8 +65,8 @@ class Session:
                 self.is_open = True
 
     async def latest(self) -> Json | None:
-        conversation = self.agent._conversation
-        return await _on_engine(lambda: conversation.latest and plain_turn(conversation.latest))
+        own = self.agent._conversation
+        return await _on_engine(lambda: plain_turn(own.latest) if own.latest else None)
 
     async def turns(self) -> list[Json]:
         conversation = self.agent._conversation
@@ -184,7 +184,8 @@ class Sessions:
         name = self.agent_of(id)
         if name is None or not (create or session_path(id).exists()):
             raise _missing(id)
-        session = self._open[id] = self._open.pop(id, None) or Session(id, name, self._service)
+        session = self._open.pop(id) if id in self._open else Session(id, name, self._service)
+        self._open[id] = session
         session.users += 1
         try:
             await session.open()
