@@ -68,7 +68,7 @@ def _preset(
     """The user's assets and instructions are added to the preset's. Other options replace."""
     theirs = list(options.get("assets", ()))
     replaced = {getattr(each, "name", getattr(each, "__name__", "")) for each in theirs}
-    added = {
+    added: dict[str, Any] = {
         "assets": [*(each for each in assets if each.name not in replaced), *theirs],
         "instructions": f"{instructions}\n\n{options.get('instructions', '')}".strip(),
     }

@@ -195,7 +195,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ln": math.log,
     "max": lambda *numbers: max(numbers),
     "mean": lambda *numbers: _sum(*numbers) / len(numbers),
-    "median": lambda *numbers: statistics.median(map(_bounded, numbers)),
+    "median": lambda *numbers: statistics.median(map(Fraction, numbers)),
     "min": lambda *numbers: min(numbers),
     "pow": _power,
     "pstdev": lambda *numbers: statistics.pstdev(map(float, numbers)),

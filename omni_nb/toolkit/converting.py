@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 import tempfile
 import time
+import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 
@@ -15,14 +17,17 @@ from omni_nb.toolkit import formats
 
 SECONDS, MEMORY = 60, 1000 * formats.MB
 
+_ACCENTED = re.compile(r".[\u0300-\u036f]{1,3}")
+
 
 def to_text(data: bytes, name: str, url: str = "", charset: str = "") -> str:
     try:
-        if formats.needs_parser(data, name):
-            return _parsed(data, name, url, charset)
-        return formats.plain_text(data, charset)
+        is_plain = not formats.needs_parser(data, name, charset)
+        text = formats.plain_text(data) if is_plain else _parsed(data, name, url, charset)
     except formats.Unreadable as reason:
         raise ToolError(f"{url or name} {reason}") from None
+    # So that `find` meets an accent however it was stored. Normalising it all can take hours.
+    return _ACCENTED.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)
 
 
 @lru_cache(maxsize=4)  # so that turning to the next part does not parse it all again

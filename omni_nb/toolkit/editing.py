@@ -174,7 +174,7 @@ class _Desk:
         return place
 
     def _text(self, path: str, data: bytes) -> str:
-        if formats.needs_parser(data, ""):
+        if formats.needs_parser(data):
             raise ToolError(f"{path} is not plain text. It needs a tool for documents.")
         try:
             return formats.plain_text(data)

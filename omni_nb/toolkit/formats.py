@@ -27,6 +27,7 @@ _NOT_TEXT = {
     rb"ID3[\x02-\x04]|OggS|fLaC|RIFF....WAVE|\0...ftyp": "is a recording. It needs transcribing.",
     rb"\x1f\x8b|7z\xbc\xaf|Rar!\x1a": "is an archive, but not a zip. Unpack it first.",
 }
+_LIGATURES = dict(enumerate(("ff", "fi", "fl", "ffi", "ffl"), 0xFB00))  # or `find` would miss them
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 
@@ -34,8 +35,9 @@ class Unreadable(Exception):
     """Why there is no text, worded to follow the file's name."""
 
 
-def needs_parser(data: bytes, name: str) -> bool:
-    return _is_html(name) or _is_pdf(data) or data.startswith(_ZIP)
+def needs_parser(data: bytes, name: str = "", charset: str = "") -> bool:
+    # A server can name any codec, and some are very slow.
+    return charset not in ("", "utf-8") or _is_html(name) or _is_pdf(data) or data.startswith(_ZIP)
 
 
 def convert(data: bytes, name: str, url: str = "", charset: str = "", inner: bool = False) -> str:
@@ -61,15 +63,15 @@ def plain_text(data: bytes, charset: str = "") -> str:
         if re.match(signature, data, re.DOTALL):
             raise Unreadable(reason)
     try:
-        text = data.decode(charset or "utf-8-sig")
+        text = data.decode(charset or "utf-8")
     except (UnicodeError, LookupError) as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable(
             f"is not {charset or 'UTF-8'} text (see line {line:,}). Save it in the UTF-8 encoding."
         ) from None
-    if "\0" in text:
+    if text.count("\0") > len(text) / 10:
         raise Unreadable("is binary, or UTF-16 text. Save text with the UTF-8 encoding.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_size(size: int, most: int) -> None:
@@ -174,7 +176,7 @@ def _pdf(data: bytes) -> str:
     reader = pypdf.PdfReader(io.BytesIO(data))
     if reader.is_encrypted and not reader.decrypt(""):
         raise Unreadable("has a password. Save a copy without it.")
-    pages = [page.extract_text().strip() for page in reader.pages]
+    pages = [page.extract_text().translate(_LIGATURES).strip() for page in reader.pages]
     if not any(pages):
         raise Unreadable("has no text, so it may be a scan. Its pages must be read as images.")
     fields = (reader.get_form_text_fields() or {}).items()

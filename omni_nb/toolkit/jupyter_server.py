@@ -23,7 +23,7 @@ from omni_nb.toolkit.formats import MB
 from omni_nb.views.text import brief
 
 UPLOADED_FILES, UPLOADED_BYTES, MESSAGE_BYTES = 1000, 200 * MB, 32 * MB
-REQUEST_SECONDS, POLL = 60, 0.05
+REQUEST_SECONDS, RESTART_SECONDS, POLL, END_TRIES = 60, 1, 0.05, 5
 
 _QUIET = logging.Logger("omni_nb.websocket", logging.CRITICAL)  # debug lines would hold the token
 
@@ -118,8 +118,11 @@ class Server:
     def end_kernel(self) -> None:
         kernel, self._kernel = self._kernel, ""
         with suppress(ToolError):  # a server that is gone has taken the kernel with it
-            if kernel:
-                self._ask("DELETE", f"kernels/{kernel}")
+            # It cannot end a kernel that it is in the middle of restarting.
+            for _ in range(END_TRIES if kernel else 0):
+                if self._ask("DELETE", f"kernels/{kernel}", unless=500) is not None:
+                    break
+                time.sleep(RESTART_SECONDS)
 
     def clean_up(self) -> None:
         self.end_kernel()
@@ -206,6 +209,7 @@ class Channel:
             message = json.loads(frame)
             state = message["content"].get("execution_state")
             if state in ("restarting", "dead"):
+                time.sleep(RESTART_SECONDS)  # or its successor could outlive our order to end it
                 raise KernelLost("the kernel died.")
             if message["parent_header"].get("msg_id") == self._request:
                 self._request = "" if state == "idle" else self._request

@@ -1,8 +1,11 @@
+from contextlib import ExitStack
+
 import pandas as pd
 import pytest
 
 import omni_nb as omni
 from omni_nb.testing import ScriptedModel, call
+from tests.toolkit.materials import Site
 
 
 @pytest.fixture
@@ -22,3 +25,31 @@ def agent_that_calls():
         return agent
 
     return make
+
+
+@pytest.fixture
+def use():
+    """Have an agent call a tool once, with approval, and return the call."""
+
+    def use(tool, **arguments):
+        model = ScriptedModel([call(tool.name, arguments), "Done."])
+        return omni.ask("Go", model=model, assets=[tool], approver=lambda call: True).calls[0]
+
+    return use
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "task").mkdir()
+    return tmp_path / "task"
+
+
+@pytest.fixture
+def make_site():
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Site(**options))
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()

@@ -1,13 +1,13 @@
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 import omni_nb as omni
 from omni_nb.events import ToolFinished
+from tests.toolkit.materials import wait_until
 
 PID = "__import__('os').getpid()"
 
@@ -23,13 +23,6 @@ def apart(agent_that_calls):
 
 def results(agent):
     return [call.result for call in agent.run("Go").calls]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_one_other_kernel_is_kept_however_often_the_tool_is_made(apart):
@@ -106,3 +99,10 @@ def test_the_kernel_ends_with_its_parent(ending):
             return True
 
     wait_until(ended)
+
+
+def test_a_folder_is_the_working_directory_of_that_tool_alone(use, folder):
+    (folder / "n.txt").write_text("7")
+    code = "open('n.txt').read()"
+    assert use(omni.toolkit.python(separate=True, folder=folder), code=code).result == "'7'"
+    assert "FileNotFoundError" in use(omni.toolkit.python(separate=True), code=code).result
