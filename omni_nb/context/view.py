@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from omni_nb.context.window import Entry, Window
 from omni_nb.core.events import Origin
-from omni_nb.core.messages import Message
+from omni_nb.core.messages import Json, Message
+from omni_nb.core.model import Model
 from omni_nb.journal.store import Journal
+from omni_nb.models.export import exported
 from omni_nb.views.drawn import Drawn, Surface
 from omni_nb.views.text import count, place
 
@@ -59,6 +61,15 @@ class Context(Drawn):
     @property
     def message_queue(self) -> list[Message]:
         return [entry.message for entry in self._window.queue]
+
+    def export(self, to: str | Model = "compatible") -> Json:
+        """The system text, messages and tools, as keyword arguments for a provider's own SDK.
+
+        Args:
+            to: A provider, such as "anthropic", "openai" (Responses) or "compatible" (Chat
+                Completions). A Model, or its whole name, also gets its own reasoning back.
+        """
+        return exported(self._read(lambda: self._current().request()), to)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each section, then one for each message. The tokens add up to `tokens`."""

@@ -109,6 +109,11 @@ class ToolSpec:
         return to_json(self.schema).encode()
 
     @cached_property
+    def encodings(self) -> dict[str, bytes]:
+        """This tool in each wire format that differs from `encoded`."""
+        return {}
+
+    @cached_property
     def tokens(self) -> int:
         return MESSAGE_TOKENS + estimate(self.encoded.decode())
 

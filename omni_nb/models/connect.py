@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import os
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
-from omni_nb.models.chat import ChatModel
-from omni_nb.models.openai_api import KEYLESS, is_openai
-from omni_nb.models.responses import ResponsesModel
+from omni_nb.models.providers import BUILT_IN, PROVIDERS, Provider, is_address, setting
+from omni_nb.models.wire import is_openai
 
-OPENAI_URL = "https://api.openai.com/v1"
 OPENAI_DEFAULT = "gpt-5.4-mini"
-
-# Whole names, since a prefix misleads: gpt-5.4-mini has a smaller window than gpt-5.4, and
-# gpt-5-chat-latest than gpt-5. From gpt-5 on, 128,000 tokens of the window are kept for the reply.
-_INPUT_LIMITS = {
-    r"gpt-5\.[45](-pro)?|gpt-5\.6(-sol|-terra|-luna)?": 922_000,
-    r"gpt-6(\.[1-3])?-(astra|sol|terra|luna)": 922_000,
-    r"gpt-5(\.[12])?(-mini|-nano|-codex)?|gpt-5\.3-codex|gpt-5\.4-(mini|nano)": 272_000,
-    r"gpt-4\.1(-mini|-nano)?": 1_000_000,
-    r"o1|o3(-mini)?|o4-mini": 200_000,
-    r"gpt-4o(-mini)?": 128_000,
-}
 
 
 def connect(
@@ -35,19 +21,34 @@ def connect(
     *,
     base_url: str | None = None,
     api_key: str | None = None,
-    stream: bool = True,
+    stream: bool | None = None,
     reasoning: str | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
-    timeout: float = 600,
-    retries: int = 2,
+    context_tokens: int | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
     vision: bool | None = None,
+    prices: dict[str, float] | None = None,
     extra_body: Json | None = None,
 ) -> Model:
-    """Make a Model from "openai:NAME", "compatible:NAME", "local" or "local:PATH_OR_HUB_NAME".
+    """Make a Model from "PROVIDER:NAME", "local" or "local:PATH_OR_HUB_NAME".
 
     With no name, the environment chooses; with nothing set there, it is the local model.
     Nothing is contacted, downloaded or started before the first run.
+
+    Args:
+        model: The providers are openai, anthropic, deepseek, gemini, qwen, openrouter, ollama,
+            compatible (any Chat Completions server), and those from `register_provider`.
+        stream: Whether replies arrive piece by piece, as they do unless this is False.
+        reasoning: "none", "minimal", "low", "medium", "high", "xhigh" or "max".
+        max_tokens: The longest reply.
+        context_tokens: The largest request that the model takes, where we do not know it.
+        timeout: Seconds of silence before an attempt fails. Omitted: 600.
+        retries: Further attempts at each reply. Omitted: 2.
+        vision: Whether the model takes images.
+        prices: US dollars for a million tokens, as in {"input": 1.25, "output": 10}.
+        extra_body: Fields for each request. They replace ours, and None removes one.
     """
     given = {
         "base_url": base_url,
@@ -56,9 +57,11 @@ def connect(
         "reasoning": reasoning,
         "temperature": temperature,
         "max_tokens": max_tokens,
+        "context_tokens": context_tokens,
         "timeout": timeout,
         "retries": retries,
         "vision": vision,
+        "prices": prices,
         "extra_body": extra_body,
     }
     options = {name: value for name, value in given.items() if value is not None}
@@ -70,81 +73,62 @@ def connect(
             f"{model!r} does not name a model. Write PROVIDER:NAME, such as "
             f'"openai:{OPENAI_DEFAULT}". The providers are {", ".join(PROVIDERS)}.'
         )
-    return PROVIDERS[prefix](name, **options)
+    if not isinstance(made := PROVIDERS[prefix](name, **options), Model):
+        raise OmniError(f"The function registered for {prefix!r} must return a Model.")
+    return made
 
 
-def _setting(name: str) -> str:
-    return os.environ.get(name, "").strip()
+def register_provider(
+    prefix: str,
+    like: str | Callable[..., Model] = "compatible",
+    *,
+    base_url: str = "",
+    key_variable: str = "",
+    **defaults: Any,
+) -> None:
+    """Let "PREFIX:NAME" name a model, in this process. Registering again replaces the provider.
+
+    Args:
+        like: The provider whose protocol and quirks it has. Or a function that returns the Model,
+            given the name and the options that were passed to `connect`.
+        base_url: The API's address.
+        key_variable: The environment variable that holds the key, if it needs one.
+        defaults: Any other options of `connect`.
+    """
+    ours = {each.prefix: each for each in BUILT_IN}
+    if not (isinstance(prefix, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", prefix)):
+        raise OmniError(f'{prefix!r} cannot be a prefix. Use a word in lower case, such as "groq".')
+    if prefix in (*ours, "local"):
+        raise OmniError(f"{prefix!r} is built in. Choose another prefix, with like={prefix!r}.")
+    if callable(like):
+        if base_url or key_variable or defaults:
+            raise OmniError("A function makes the whole Model, so register it with no options.")
+        PROVIDERS[prefix] = like
+        return
+    if like not in ours:
+        raise OmniError(f"like= takes a function, or one of: {', '.join(ours)}.")
+    if not is_address(base_url):
+        raise OmniError('Give the provider a base_url=, such as "http://localhost:8000/v1".')
+    if unknown := defaults.keys() - (inspect.signature(connect).parameters.keys() - {"model"}):
+        raise OmniError(f"{min(unknown)}= is not an option of omni.connect. Check its spelling.")
+    keys, model = (key_variable,) if key_variable else (), ours[like]
+    PROVIDERS[prefix] = Provider(
+        prefix, model.protocol, base_url, keys, "", model.defaults | defaults
+    )
 
 
 def _from_environment(options: Json) -> tuple[str, Json]:
-    name, url = _setting("OPENAI_MODEL"), options.get("base_url") or _setting("OPENAI_BASE_URL")
-    if not (name or url or options.get("api_key") or _setting("OPENAI_API_KEY")):
+    name, url = setting("OPENAI_MODEL"), options.get("base_url") or setting("OPENAI_BASE_URL")
+    if not (name or url or options.get("api_key") or setting("OPENAI_API_KEY")):
         # Other programs use these names too, so one or two of them prove nothing.
-        if not all(map(_setting, ("API_KEY", "BASE_URL", "MODEL"))):
+        if not all(map(setting, ("API_KEY", "BASE_URL", "MODEL"))):
             return "local", options
-        name, url = _setting("MODEL"), _setting("BASE_URL")
-        options = options | {"base_url": url} | _key_from("API_KEY")
-    if effort := _setting("OPENAI_REASONING_EFFORT"):
+        name, url = setting("MODEL"), setting("BASE_URL")
+        options |= {"base_url": url, "api_key": setting("API_KEY"), "key_variable": "API_KEY"}
+    if effort := setting("OPENAI_REASONING_EFFORT"):
         options = {"reasoning": effort.lower()} | options
-    if name.partition(":")[0] in PROVIDERS:
+    # An Ollama tag such as "qwen:7b" is a name for that server, not a provider and a name.
+    prefix, is_elsewhere = name.partition(":")[0], url and not (is_address(url) and is_openai(url))
+    if prefix in PROVIDERS and not (is_elsewhere and prefix == "qwen"):
         return name, options
-    prefix = "openai" if not url or (_is_address(url) and is_openai(url)) else "compatible"
-    return f"{prefix}:{name or OPENAI_DEFAULT}", options
-
-
-def _is_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-
-
-def _key_from(variable: str) -> Json:
-    return {"api_key": _setting(variable), "key_variable": variable}
-
-
-def _endpoint(options: Json, default_url: str) -> Json:
-    """The options with an address and a key."""
-    usual_url = _setting("OPENAI_BASE_URL") or default_url
-    url = options.get("base_url") or usual_url
-    if not _is_address(url):
-        raise OmniError(
-            f"The server's address is {repr(url) if url else 'missing'}. Set base_url= or "
-            'OPENAI_BASE_URL to one such as "http://localhost:8000/v1".'
-        )
-    # The environment's key belongs to the environment's server; another address does not get it.
-    theirs = url.rstrip("/") == usual_url.rstrip("/") or is_openai(url)
-    key = _key_from("OPENAI_API_KEY") if theirs and "api_key" not in options else {}
-    options = options | key | {"base_url": url}
-    source = options.get("key_variable", "api_key=")
-    if is_openai(url) and not options["api_key"]:
-        raise OmniError(f"OpenAI needs a key. Set OPENAI_API_KEY, or pass api_key=. {KEYLESS}")
-    if not all("!" <= character <= "~" for character in options.get("api_key", "")):
-        raise OmniError(f"{source} holds a space or an unusual character. Copy the key again.")
-    return options
-
-
-def _openai(name: str, **options: Any) -> Model:
-    family = re.sub(r"-\d{4}-\d\d-\d\d$", "", name)
-    known = (size for names, size in _INPUT_LIMITS.items() if re.fullmatch(names, family))
-    options = _endpoint(options, OPENAI_URL) | {"context_tokens": next(known, None)}
-    return ResponsesModel(f"openai:{name}", name, **options)
-
-
-def _compatible(name: str, **options: Any) -> Model:
-    return ChatModel(f"compatible:{name}", name, **_endpoint(options, ""))
-
-
-def _local(name: str, **options: Any) -> Model:
-    from omni_nb.models.local.model import LocalModel
-
-    return LocalModel(name, **options)
-
-
-PROVIDERS: dict[str, Callable[..., Model]] = {
-    "openai": _openai,
-    "compatible": _compatible,
-    "local": _local,
-}
+    return f"{'compatible' if is_elsewhere else 'openai'}:{name or OPENAI_DEFAULT}", options

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from omni_nb.core.messages import (
     RECALLED,
+    REPAIR,
     Example,
     Json,
     Message,
@@ -22,10 +23,13 @@ from omni_nb.core.messages import (
     ToolSpec,
 )
 from omni_nb.core.model import Deltas, Model
+from omni_nb.core.tokens import to_json
 from omni_nb.models.local.keywords import fitting_tool, follows_up, offered
-from omni_nb.models.openai_api import replayable_arguments
+from omni_nb.models.wire import replayable_arguments
 
 _TOOL = "x-tool"  # marks a schema as the arguments of the tool that it names
+# The question was searched for already, and a turn that searched again would have no call left.
+_SEARCH = "search_assets"
 
 _GENERIC_CALLS = {
     "find_book(title): Look up a book.": Example("Who wrote Moby Dick?", {"title": "Moby Dick"}),
@@ -78,13 +82,17 @@ class _Turn:
 def adapt(request: Request) -> Request:
     """The request without tools: for a call's arguments, for an answer, or as plain chat."""
     turns = _turns(request.messages)
-    if not turns or request.schema is not None:
+    if not turns or request.is_repair:
         return _plain_chat(request)
     turn, previous = turns[-1], turns[-2] if len(turns) > 1 else _Turn("")
-    tools = {tool.name: tool for tool in request.tools}
+    tools = {tool.name: tool for tool in request.tools if tool.name != _SEARCH}
+    if request.schema is not None:  # the words of the schema must not choose a tool or a value
+        asked, _, last_paragraph = turn.question.rpartition("\n\n")
+        if last_paragraph.endswith(to_json(request.schema)):
+            turn.question = asked
 
     if not turn.results:
-        tool = fitting_tool(turn.question, request.tools)
+        tool = fitting_tool(turn.question, list(tools.values()))
         last = tools.get(previous.tool)
         if not tool and last and follows_up(turn.question, last):
             tool = last
@@ -95,6 +103,8 @@ def adapt(request: Request) -> Request:
     tool = tools.get(turn.tool)
     if tool and turn.deserves_retry and not request.must_answer:
         return _ask_again(_ask_for_call(request.system, tool, turn.question, previous), tool, turn)
+    if request.schema is not None:
+        return _plain_chat(request)
     return _ask_for_answer(request.system, tool, turn, previous)
 
 
@@ -111,7 +121,7 @@ async def send(model: Model, request: Request, body: bytes, deltas: Deltas) -> R
 def _turns(messages: Iterable[Message]) -> list[_Turn]:
     turns: list[_Turn] = []
     for message in messages:
-        if message.text.startswith(RECALLED):
+        if message.text.startswith((RECALLED, REPAIR)):
             continue
         if message.role == "user":
             turns.append(_Turn(message.text))

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
 from omni_nb.core.model import Deltas
 from omni_nb.core.tokens import to_json
-from omni_nb.models.openai_api import NO_VISION, OpenAIModel, replayable
+from omni_nb.models.schemas import for_openai
+from omni_nb.models.wire import WireModel, count, replayable
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class ResponsesModel(OpenAIModel):
+class ResponsesModel(WireModel):
     path = "/responses"
+    vendor = "openai"
+    last_events = _ENDINGS
+    hints: ClassVar = {
+        "reasoning.summary": 'For no summary, use extra_body={"reasoning": {"effort": ...}}.',
+        "text.format": 'To go without it, connect with extra_body={"text": None}.',
+        "HTTP 404": "Check the model's name, and base_url=, which usually ends in /v1. A server "
+        'without the Responses API needs the "compatible:" prefix.',
+    }
 
     def encode(self, request: Request) -> bytes:
         reasoning = {"effort": self.reasoning} if self.reasoning else None
@@ -30,6 +39,8 @@ class ResponsesModel(OpenAIModel):
             "max_output_tokens": self.max_tokens,
             "tool_choice": "none" if request.must_answer and request.tools else None,
         }
+        if request.schema is not None:
+            options["text"] = {"format": {"type": "json_schema", **for_openai(request.schema)}}
         # Left unsaid, `strict` is attempted, and most schemas do not meet its rules.
         tools = [b'{"type":"function","strict":false,' + tool.encoded[1:] for tool in request.tools]
         return self.body(options, tools=tools, input=self.encoded(request.messages))
@@ -50,12 +61,14 @@ class ResponsesModel(OpenAIModel):
         return [*(said if message.text or not message.calls else []), *calls]
 
     def _content(self, message: Message) -> str | list[Json]:
-        if not message.images:
+        if not (message.images or message.documents):
             return message.text
-        if not self.vision:
-            return f"{message.text}\n{NO_VISION}"
+        files = [
+            {"type": "input_file", "filename": x.name, "file_data": x.url}
+            for x in message.documents
+        ]
         images = [{"type": "input_image", "image_url": image.url} for image in message.images]
-        return [{"type": "input_text", "text": message.text}, *images]
+        return [*files, {"type": "input_text", "text": message.text}, *images]
 
     async def read_stream(self, events: AsyncIterable[Any], deltas: Deltas) -> Reply:
         items: list[Json] = []
@@ -79,12 +92,7 @@ class ResponsesModel(OpenAIModel):
     def read_whole(self, body: Json, deltas: Deltas) -> Reply:
         if "output" not in body:
             raise self.unreadable(body)
-        reply = self._reply(body, body["output"])
-        if reply.message.thinking:
-            deltas.thinking(reply.message.thinking)
-        if reply.message.text:
-            deltas.text(reply.message.text)
-        return reply
+        return deltas.of_whole(self._reply(body, body["output"]))
 
     def _reply(self, response: Json, items: list[Json]) -> Reply:
         if response.get("status") == "failed":
@@ -132,8 +140,9 @@ def _stop(response: Json) -> Stop:
 
 def _usage(usage: Json) -> Usage:
     return Usage(
-        usage.get("input_tokens") or 0,
-        usage.get("output_tokens") or 0,
-        (usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
-        (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+        count(usage, "input_tokens"),
+        count(usage, "output_tokens"),
+        count(usage.get("input_tokens_details"), "cached_tokens"),
+        count(usage.get("output_tokens_details"), "reasoning_tokens"),
+        count(usage.get("input_tokens_details"), "cache_write_tokens"),
     )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from omni_nb.core.errors import ModelError, OmniError
-from omni_nb.core.messages import Json, Message, Reply, Request, ToolCall, Usage
+from omni_nb.core.messages import REPAIR, Json, Message, Reply, Request, ToolCall, Usage
 from omni_nb.core.model import Deltas, Model
 from omni_nb.core.threads import in_thread, raise_if_cancelled
 from omni_nb.core.tokens import estimate, to_json
@@ -59,6 +59,7 @@ class ScriptedModel(Model):
         self._script = [script] if isinstance(script, str) else script
         self._position = 0
         self._wire = ChatModel(name, name, base_url="")
+        self._wire.is_strict = self._wire._reads_pdf = True
 
     def encode(self, request: Request) -> bytes:
         return self._wire.encode(request)
@@ -106,7 +107,10 @@ class ScriptedModel(Model):
 def _for_this_turn(
     script: Mapping[str, Any], messages: tuple[Message, ...]
 ) -> tuple[Sequence[Any], int]:
-    start = max(index for index, message in enumerate(messages) if message.role == "user")
+    asked = (
+        at for at, x in enumerate(messages) if x.role == "user" and not x.text.startswith(REPAIR)
+    )
+    start = max(asked)
     prompt = messages[start].text
     part = max((part for part in script if part in prompt), key=len, default=None)
     if part is None:

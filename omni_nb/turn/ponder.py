@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import random
 from dataclasses import replace
 
 from omni_nb.context.window import estimate_request
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
-from omni_nb.core.messages import Message, Reply, Request, ToolCall
-from omni_nb.core.model import Deltas
+from omni_nb.core.messages import Message, Reply, Request, ToolCall, Usage
+from omni_nb.core.model import Deltas, wait_to_retry
 from omni_nb.journal.replay import digest, frozen_miss
 from omni_nb.turn.discovery import discover
 from omni_nb.turn.fit import fit
@@ -19,7 +18,6 @@ from omni_nb.turn.state import LimitReached, Turn
 from omni_nb.turn.writer import new_step_span
 
 OVERFLOW_TRIES = 6
-LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
 
 
 async def ponder(turn: Turn, *, must_answer: bool) -> None:
@@ -31,7 +29,9 @@ async def ponder(turn: Turn, *, must_answer: bool) -> None:
         try:
             started, request, body = await _prepare(turn, must_answer)
         except ContextOverflow as error:
-            refusal = ContextOverflow(f"{refusal} {error}") if refusal else error
+            refusal = (
+                ContextOverflow(f"{refusal} {error}", limit=refusal.limit) if refusal else error
+            )
             break
         if learned := turn.replay.refusal(started.digest):
             _learn_limit(turn, started, learned.tokens)
@@ -101,9 +101,10 @@ async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: 
             reply = await exchange.ask(request, body)
         except (Exception, asyncio.CancelledError) as error:
             said = str(error) if isinstance(error, Exception) else e.STOPPED
-            turn.writer.emit(
-                e.ModelFinished(message=exchange.partial, error=said or "Failed."), span
+            failed = e.ModelFinished(
+                message=exchange.partial, usage=exchange.usage, error=said or "Failed."
             )
+            turn.writer.emit(failed, span)
             raise
     exchange.flush()
     _notice_truncation(turn, started.estimate, reply.usage.input_tokens)
@@ -154,6 +155,7 @@ class _Exchange:
 
     def __init__(self, turn: Turn, span: str) -> None:
         self._turn, self._span = turn, span
+        self.usage = Usage()  # of a reply that was paid for, but cannot be used
         self._start_over()
 
     def _start_over(self) -> None:
@@ -200,6 +202,7 @@ class _Exchange:
                 f"{model.name} took over {seconds:g} s. Try again, or raise timeouts(model=...)."
             ) from None
         if reply.stop == "filtered":
+            self.usage = reply.usage
             raise ModelError(
                 f"The content filter of {model.name} cut the reply. Reword the prompt."
             )
@@ -211,9 +214,7 @@ class _Exchange:
             try:
                 return await model.send(request, body, deltas)
             except ModelError as error:
-                backoff = min(0.5 * 2**attempt, 8) * random.uniform(0.75, 1)
-                wait = backoff if error.wait is None else error.wait
-                if not (error.retry and 0 <= wait <= LONGEST_WAIT):
+                if (wait := wait_to_retry(error, attempt)) is None:
                     raise
                 self._start_over()
                 self._turn.writer.emit(e.ModelRetried(error=str(error), wait=wait), self._span)

@@ -33,7 +33,9 @@ def query(sql: str):
     """Query the database."""
 
 
-TOOLS = Registry([add, weather, current_time, sales, query]).specs
+TOOLS = tuple(
+    x.spec for x in Registry([add, weather, current_time, sales, query])._entries.values()
+)
 
 
 def adapted(*messages, **options):

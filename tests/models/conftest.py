@@ -8,13 +8,13 @@ from tests.support.provider import Provider
 
 
 @pytest.fixture(autouse=True)
-def no_proxy_from_the_shell(monkeypatch):
+def no_proxy_key_or_address_from_the_shell(monkeypatch):
     for name in list(os.environ):
-        if name.lower().endswith("_proxy"):
+        if name.lower().endswith(("_proxy", "_api_key", "_base_url")):
             monkeypatch.delenv(name)
 
 
-@pytest.fixture(params=["openai", "compatible"])
+@pytest.fixture(params=["openai", "compatible", "anthropic"])
 def prefix(request):
     return request.param
 

@@ -14,6 +14,11 @@ NOW = {"Retry-After": "0"}
 HALF = {
     "compatible": chunk(content="Half"),
     "openai": {"type": "response.output_text.delta", "delta": "Half"},
+    "anthropic": {
+        "type": "content_block_start",
+        "index": 0,
+        "content_block": {"type": "text", "text": "Half"},
+    },
 }
 
 
@@ -151,7 +156,7 @@ def test_a_stall_ends_at_the_timeout(serve, prefix, when):
 def test_a_server_that_is_down_is_named_without_its_password(prefix):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        place = f"127.0.0.1:{unused.getsockname()[1]}/v1"
+        place = f"127.0.0.1:{unused.getsockname()[1]}/api"
         model = omni.connect(f"{prefix}:m", base_url=f"http://me:sesame@{place}", retries=0)
         assert f"connection to http://{place} failed" in str(failure_of(omni.Agent(model)))
 

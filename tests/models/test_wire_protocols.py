@@ -1,4 +1,4 @@
-"""What is sent and read back, in Responses and in Chat Completions."""
+"""What is sent and read back, in Responses, Chat Completions and Anthropic's Messages."""
 
 import base64
 import json
@@ -26,8 +26,8 @@ def test_parallel_calls_run_and_the_history_stays_valid_for_the_next_turn(serve,
     assert (run.status, run.text) == ("done", "3 和 7")
     assert [made.result for made in run.calls] == ["3", "7"]
     assert agent.run("Thanks.").text == "Welcome."
-    path = "/v1/responses" if prefix == "openai" else "/v1/chat/completions"
-    assert provider.paths == [path] * 3
+    path = {"openai": "responses", "compatible": "chat/completions", "anthropic": "messages"}
+    assert provider.paths == [f"/v1/{path[prefix]}"] * 3
     assert [request["stream"] for request in provider.requests] == [stream] * 3
 
 
@@ -113,7 +113,8 @@ def test_the_last_step_keeps_its_tools_but_may_not_call_them(serve, prefix):
     agent.run("Add.")
     first, last = provider.requests
     assert "tool_choice" not in first
-    assert (last["tool_choice"], last["tools"]) == ("none", first["tools"])
+    none = {"type": "none"} if prefix == "anthropic" else "none"
+    assert (last["tool_choice"], last["tools"]) == (none, first["tools"])
 
 
 def test_responses_items_come_back_in_order_with_ids_phase_and_empty_summary(serve, stream):
@@ -156,7 +157,7 @@ def test_broken_arguments_get_an_error_and_go_back_as_an_empty_object(serve, pre
     agent, provider = serve(prefix, Say(calls=[("add", arguments)]), "Sorry.")
     run = agent.run("Add.")
     assert (run.text, run.calls[0].status) == ("Sorry.", "error")
-    assert b'"arguments":"{}"' in provider.bodies[1]
+    assert (b'"input":{}' if prefix == "anthropic" else b'"arguments":"{}"') in provider.bodies[1]
 
 
 def test_empty_arguments_mean_none(serve, prefix, stream):
@@ -212,6 +213,7 @@ def test_a_filtered_reply_is_an_error(serve, prefix, stream):
         agent.run("Go.")
 
 
+@pytest.mark.parametrize("prefix", ["openai", "compatible"])
 def test_a_refusal_is_the_answer(serve, prefix):
     chat = {"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}
     item = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}

@@ -1,19 +1,20 @@
 """A model provider on loopback, which refuses invalid histories as the real ones do.
 
     with Provider([call("add", a=1, b=2), "It is 3."]) as provider:
-        model = omni.connect("compatible:m", base_url=provider.url)   # or "openai:m"
+        model = omni.connect("compatible:m", base_url=provider.url)   # or "openai:m", "anthropic:m"
 
 A reply is text, a `Say`, a `Raw`, or a function from the request's body to one of those.
 """
 
 import json
-import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+from tests.support.provider_messages import Messages
+from tests.support.provider_rules import Refused, check_names, check_strict, demand, pieces
+
 FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 
 
@@ -24,7 +25,7 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)  # (name, arguments as a dict or as raw text)
     thinking: str = ""
-    stop: str = ""  # "length" or "content_filter"
+    stop: str = ""  # "length" or "content_filter", or one of Anthropic's other reasons
     usage: tuple | None = None  # input, output, cached and reasoning tokens
 
 
@@ -51,17 +52,8 @@ def chunk(finish=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
-class Refused(Exception):
-    pass
-
-
-def demand(condition, reason):
-    if not condition:
-        raise Refused(reason)
-
-
 class Provider:
-    """`dialect` is "openai", "gemini", "deepseek", "vllm" or "openrouter", or "" for plain."""
+    """`dialect` is "openai", "gemini", "deepseek", "qwen", "vllm", "openrouter" or "" for plain."""
 
     def __init__(self, replies=(), *, key=None, dialect="", tls=None):
         self.replies, self.key, self.dialect = list(replies), key, dialect
@@ -72,6 +64,7 @@ class Provider:
         self._signatures = {FOREIGN_SIGNATURE}
         self._issued = {}  # Responses items, by id
         self._followers = {}  # the id of the item after each reasoning item
+        self._messages = Messages()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider, self.port = self, self._server.server_port
         if tls:
@@ -98,11 +91,15 @@ class Provider:
             key = headers.get("authorization", "").removeprefix("Bearer ")
             if self.key and key != self.key:
                 return error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
-            if not path.endswith(("/v1/chat/completions", "/v1/responses")):
+            check, write = {
+                "chat/completions": (self._check_chat, self._chat),
+                "responses": (self._check_responses, self._response),
+                "messages": (self._messages.check, self._message),
+            }.get(path.partition("/v1/")[2], (None, None))
+            if check is None:
                 return error(404, f"No route for {path}")
-            chat = path.endswith("/completions")
             try:
-                (self._check_chat if chat else self._check_responses)(request)
+                check(request)
                 demand(self.replies, "The test gave the provider no more replies")
             except Refused as refusal:
                 self.refusals.append(str(refusal))
@@ -113,17 +110,39 @@ class Provider:
             return reply
         say = Say(reply) if isinstance(reply, str) else reply
         usage = say.usage or (len(body) // 4, 10, 0, 0)
-        return (self._chat if chat else self._response)(request, say, number, usage)
+        return write(request, say, number, usage)
+
+    def _message(self, request, say, number, counts):
+        with self._lock:
+            whole, events = self._messages.reply(request, say, number)
+        return Raw(events=events) if request.get("stream") else Raw(whole)
+
+    def _check_format(self, request):
+        if not (wanted := request.get("response_format")):
+            return
+        if self.dialect in ("deepseek", "qwen"):
+            demand(
+                wanted == {"type": "json_object"}, "This response_format type is unavailable now"
+            )
+            demand("json" in str(request["messages"]).lower(), "The prompt must contain 'json'")
+            demand(not request.get("enable_thinking"), "Json mode is not supported while thinking")
+        elif wanted["json_schema"].get("strict"):
+            check_strict(wanted["json_schema"]["schema"], all_required=True)
+        if self.dialect in ("gemini", "vllm"):
+            demand("tools" not in request, "Function calling with a response format is unsupported")
 
     def _check_chat(self, request):
         tools = request.get("tools")
         demand(tools != [] and (tools or "tool_choice" not in request), "tools must not be empty")
         demand(len(tools or ()) <= 128, "Invalid 'tools': expected maximum length 128")
-        _check_names([tool["function"]["name"] for tool in tools or ()])
+        check_names([tool["function"]["name"] for tool in tools or ()])
         demand(
             request.get("stream") or "stream_options" not in request, "stream_options: no stream"
         )
         demand(request.get("messages"), "messages must not be empty")
+        self._check_format(request)
+        if self.dialect == "qwen" and not request.get("stream"):
+            demand(request.get("enable_thinking") is False, "enable_thinking must be set to false")
         if self.dialect == "openai":
             demand("max_tokens" not in request, "Use 'max_completion_tokens' instead")
         seen, unanswered = set(), []
@@ -151,10 +170,12 @@ class Provider:
 
     def _check_responses(self, request):
         tools = request.get("tools") or []
-        _check_names([tool.get("name", "") for tool in tools])
+        check_names([tool.get("name", "") for tool in tools])
         demand(all(tool.get("strict") is False for tool in tools), "The schema is not strict")
         thinks = request.get("reasoning", {}).get("effort", "none") != "none"
         demand(not (thinks and "temperature" in request), "Unsupported parameter: 'temperature'")
+        if (wanted := request.get("text", {}).get("format")) and wanted.get("strict", True):
+            check_strict(wanted["schema"], all_required=True)
         items, seen, unanswered = request.get("input"), set(), []
         demand(items, "input must not be empty")
         ids = [item.get("id") for item in items]
@@ -205,14 +226,14 @@ class Provider:
             return Raw({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
         events = [": processing\n\n"] if self.dialect == "openrouter" else []
         events.append(chunk(role="assistant", content="", **thought))
-        events += [chunk(content=piece) for piece in _pieces(say.text)]
+        events += [chunk(content=piece) for piece in pieces(say.text)]
         for index, made in enumerate(calls):
             if self.dialect == "gemini":  # whole calls, with no index
                 events.append(chunk(tool_calls=[made]))
                 continue
             function = made["function"]
             parts = [made | {"function": function | {"arguments": ""}}]
-            parts += [{"function": {"arguments": p}} for p in _pieces(function["arguments"])]
+            parts += [{"function": {"arguments": p}} for p in pieces(function["arguments"])]
             events += [chunk(tool_calls=[part | {"index": index}]) for part in parts]
         events.append(chunk(finish))
         if request.get("stream_options", {}).get("include_usage"):
@@ -257,7 +278,7 @@ class Provider:
                 "message": ("output_text", say.text),
                 "function_call": ("function_call_arguments", item.get("arguments")),
             }[item["type"]]
-            events += [{"type": f"response.{kind}.delta", "delta": p} for p in _pieces(words)]
+            events += [{"type": f"response.{kind}.delta", "delta": p} for p in pieces(words)]
             events.append({"type": "response.output_item.done", "item": item})
         return Raw(events=[*events, {"type": f"response.{status}", "response": whole}])
 
@@ -268,19 +289,10 @@ def _functions(say, number):
         yield f"call_{number}_{index}", {"name": name, "arguments": text}
 
 
-def _pieces(text):
-    return [text[at : at + 4] for at in range(0, len(text), 4)]
-
-
-def _check_names(names):
-    demand(all(map(TOOL_NAME.fullmatch, names)), "Invalid tool name")
-    demand(len(set(names)) == len(names), "Duplicate tool name")
-
-
 def _check_call(id, function, seen):
     demand(id and id not in seen, "A call's id is missing or used twice")
     seen.add(id)
-    _check_names([function["name"]])
+    check_names([function["name"]])
     try:
         arguments = json.loads(function["arguments"], parse_constant=int)  # NaN is not JSON
     except (ValueError, TypeError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from omni_nb.core.errors import ModelError, OmniError
 from omni_nb.core.messages import Json, Reply, Request
@@ -13,14 +13,11 @@ from omni_nb.models import constrained
 from omni_nb.models.chat import ChatModel
 from omni_nb.models.local.engines import Engine, Weights, engine_for, find_weights
 
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
 REPLY_TOKENS = 512  # a small model can repeat itself until the context is full
 
 
 class _LlamaChat(ChatModel):
-    def _make_client(self) -> AsyncOpenAI:
+    def _make_client(self) -> Any:
         # llama.cpp drops a connection after a stream, and the next request could race with that.
         return super()._make_client().with_options(default_headers={"Connection": "close"})
 
@@ -47,8 +44,13 @@ class LocalModel(Model):
         self.name = f"local:{Path(source).name.removesuffix('.gguf')}" if source else "local"
         self.retries = options.get("retries", 2)
         self._source = source
+        options["streams"] = options.pop("stream", True)
         self._options = {"temperature": 0, "max_tokens": REPLY_TOKENS, **options}
         self._engine: Engine | None = None
+
+    def __getstate__(self) -> Json:
+        """A server belongs to the process that started it."""
+        return {name: x for name, x in vars(self).items() if name != "_chat"} | {"_engine": None}
 
     async def prepare(self, progress: ReportProgress) -> None:
         if self._engine is None or not self._engine.alive:
@@ -69,7 +71,8 @@ class LocalModel(Model):
         await chat.prepare(progress)
 
         self._engine, self._chat, self.name = engine, chat, chat.name
-        self.context_tokens = engine.context - min(options["max_tokens"], engine.context // 2)
+        room = engine.context - min(options["max_tokens"], engine.context // 2)
+        self.context_tokens = min(room, chat.context_tokens or room)
         notes = (
             "A small model is running on this computer, and it makes mistakes.",
             self._weights.note,

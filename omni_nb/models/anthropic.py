@@ -1,0 +1,324 @@
+"""Anthropic's Messages API.
+
+Thinking is bound to all that came before it, and a request is refused if any of that has changed.
+So each reply keeps a digest of what it followed, and its thinking goes back only while that holds.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import AsyncIterable
+from copy import copy
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, ClassVar
+
+from omni_nb.core.errors import ModelError, OmniError, require
+from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, ToolSpec, Usage
+from omni_nb.core.model import Deltas
+from omni_nb.core.tokens import to_json
+from omni_nb.models.failures import too_long
+from omni_nb.models.schemas import closed
+from omni_nb.models.wire import WireModel, count, joined, replayable
+
+REPLY_TOKENS = 32_000  # the API demands a limit, and thinking counts towards it
+MOST_PAUSES = 5
+
+_THINKING = ("thinking", "redacted_thinking")
+_STOPS: dict[str, Stop] = {
+    "end_turn": "end",
+    "tool_use": "end",
+    "stop_sequence": "end",
+    "pause_turn": "end",
+    "max_tokens": "length",
+    "refusal": "filtered",
+}
+# Up to 4.5, a model takes a budget for thinking, which is bound to nothing and must come back.
+_BUDGETED = re.compile(r"claude-(3|\w+-4-([015]\b|2025))")
+_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
+_STALE = re.compile(r"bound to a different conversation|Invalid `signature`")
+
+
+class AnthropicModel(WireModel):
+    path = "/v1/messages"
+    sdk = vendor = "anthropic"
+    last_events = ("message_stop",)
+    hints: ClassVar = {
+        "thinking.type": "This model does not take that reasoning=. Leave it out.",
+        "output_config": 'To go without it, connect with extra_body={"output_config": None}.',
+        "request_too_large": "Send fewer or smaller files.",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.base_url = self.base_url.rstrip("/").removesuffix("/v1")  # the path has it
+        # Other servers speak this protocol too, but know neither PDFs nor late tools.
+        self._reads_pdf = self._is_claude = "claude" in self.id
+        self._is_budgeted = bool(_BUDGETED.search(self.id))
+        if self._is_claude and self.temperature is not None:
+            raise OmniError("Anthropic's API no longer takes temperature=. Leave it out.")
+        if self._is_budgeted and self.reasoning not in (None, "none") and self._limit < 2048:
+            raise OmniError(f"To think, {self.id} needs max_tokens= of 2048 or more.")
+
+    def _make_client(self) -> Any:
+        require("anthropic", "anthropic", self.name)
+        return super()._make_client()
+
+    def _sdk_client(self, **options: Any) -> Any:
+        from anthropic import AsyncAnthropic
+
+        return AsyncAnthropic(**options, open_telemetry=False)  # a run has its own spans
+
+    @property
+    def _limit(self) -> int:
+        return self.max_tokens or REPLY_TOKENS
+
+    def encode(self, request: Request) -> bytes:
+        return self._encode(request, self._conversation(request))
+
+    def _encode(self, request: Request, conversation: _Conversation) -> bytes:
+        cache = self.extra_body.get("cache_control", {"type": "ephemeral"})
+        # The request's own mark moves with its end. This one serves other conversations too.
+        system = {"type": "text", "text": request.system, "cache_control": cache}
+        schema = request.schema and closed(request.schema, all_required=False)
+        thinking, effort = self._thinking()
+        output = {"effort": effort, "format": schema and {"type": "json_schema", "schema": schema}}
+        options: Json = {
+            "max_tokens": self._limit,
+            "cache_control": cache,
+            "system": [_given(system)] if request.system.strip() else None,
+            "thinking": thinking,
+            "output_config": _given(output) or None,
+            "tool_choice": {"type": "none"} if request.must_answer and request.tools else None,
+        }
+        return self.body(options, tools=conversation.tools, messages=conversation.messages)
+
+    def _thinking(self) -> tuple[Json | None, str | None]:
+        if self.reasoning in (None, "none"):
+            return {"type": "disabled"} if self.reasoning else None, None
+        if self._is_budgeted:
+            budget = min(_BUDGETS.get(self.reasoning or "", self._limit), self._limit * 3 // 4)
+            return {"type": "enabled", "budget_tokens": budget}, None
+        effort = "low" if self.reasoning == "minimal" else self.reasoning
+        return {"type": "adaptive", "display": "summarized"}, effort
+
+    def _conversation(self, request: Request, *, afresh: bool = False) -> _Conversation:
+        messages, late = request.messages, self._late_tools(request)
+        conversation = _Conversation(request, late)
+        restarts = (at for at, each in enumerate(messages) if each.native.get("afresh"))
+        first = len(messages) if afresh else max(restarts, default=0)
+        encoded = zip(range(len(messages)), messages, self.encoded(messages), strict=True)
+        for is_reply, group in groupby(encoded, key=lambda each: each[1].role == "assistant"):
+            blocks, remarks = [], []
+            for at, message, plain in group:
+                follows = self.native(message).get("follows")
+                if follows and at >= first and (self._is_budgeted or follows == conversation.mark):
+                    blocks.append(self._with_thinking(message))
+                elif loaded := [name for name in message.loads if name in late]:
+                    # A result that loads tools may hold nothing else, so its words come after.
+                    loads = [{"type": "tool_reference", "tool_name": name} for name in loaded]
+                    blocks.append(joined([_result(message, loads)]))
+                    remarks.append(joined(_content(self.legible(message))))
+                else:
+                    blocks.append(plain)
+            conversation.add(b"assistant" if is_reply else b"user", [*blocks, *remarks])
+        return conversation
+
+    def _late_tools(self, request: Request) -> set[str]:
+        """Those that a result brought in. They are no part of what is cached or bound."""
+        shown = {tool.name for tool in request.tools}
+        late = {name for message in request.messages for name in message.loads} & shown
+        return late if self._is_claude and late != shown else set()
+
+    def write(self, message: Message) -> list[Json]:
+        """A message's blocks. The API wants all the results of a reply in one message."""
+        if message.role == "tool":
+            return [_result(message, _content(message))]
+        if message.role == "user":
+            return _content(message)
+        blocks = [each for each in self._reply_blocks(message) if each["type"] not in _THINKING]
+        return blocks or _content(message)
+
+    def _with_thinking(self, message: Message) -> bytes:
+        if (key := f"{self.format} thinking") not in message.encodings:
+            message.encodings[key] = joined(self._reply_blocks(message))
+        return message.encodings[key]
+
+    def _reply_blocks(self, message: Message) -> list[Json]:
+        calls = map(_tool_use, message.calls)
+        own = self.native(message).get("blocks") or [{"type": "text", "text": message.text}]
+        blocks = [each | next(calls) if each["type"] == "tool_use" else each for each in own]
+        return [*(each for each in blocks if each.get("text", "…").strip()), *calls]
+
+    async def exchange(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
+        conversation, afresh = self._conversation(request), False
+        try:
+            reply = await super().exchange(request, body, deltas)
+        except ModelError as error:
+            if not _STALE.search(str(error)):
+                raise
+            # The server binds more than we know of, or a key was hidden in the thinking.
+            conversation, afresh = self._conversation(request, afresh=True), True
+            reply = await super().exchange(request, self._encode(request, conversation), deltas)
+        marks = _given({"follows": conversation.mark, "afresh": afresh or None})
+        for _ in range(MOST_PAUSES + 1):
+            native = reply.message.native
+            if not native.get("paused"):
+                if afresh or any(each["type"] in _THINKING for each in native["blocks"]):
+                    native.update(marks)
+                return reply
+            so_far = b'{"role":"assistant","content":[%s]}' % self._with_thinking(reply.message)
+            going_on = self._encode(request, conversation.plus(so_far))
+            reply = self._joined(reply, await super().exchange(request, going_on, deltas))
+        raise ModelError(f"{self.name} kept pausing without an answer. Ask for less at a time.")
+
+    def _joined(self, first: Reply, rest: Reply) -> Reply:
+        blocks = first.message.native["blocks"] + rest.message.native["blocks"]
+        message = Message(
+            "assistant",
+            first.text + rest.text,
+            thinking=first.thinking + rest.thinking,
+            calls=first.calls + rest.calls,
+            native=rest.message.native | {"blocks": blocks},
+        )
+        return Reply(message, first.usage + rest.usage, rest.stop)
+
+    async def read_stream(self, events: AsyncIterable[Any], deltas: Deltas) -> Reply:
+        whole: Json = {"usage": {}}
+        blocks: dict[int, Json] = {}
+        pieces: dict[tuple[int, str], list[str]] = {}
+        report = {"text": deltas.text, "thinking": deltas.thinking}
+        async for event in events:
+            match event["type"]:
+                case "message_start":
+                    whole["usage"] = event["message"].get("usage") or {}
+                case "content_block_start":
+                    blocks[event["index"]] = block = event["content_block"]
+                    if block["type"] in report and block.get(block["type"]):
+                        report[block["type"]](block[block["type"]])
+                case "content_block_delta":
+                    for name in event["delta"].keys() & {*report, "signature", "partial_json"}:
+                        pieces.setdefault((event["index"], name), []).append(event["delta"][name])
+                        if name in report:
+                            report[name](event["delta"][name])
+                case "message_delta":  # its counts are running totals
+                    whole["usage"] |= _given(event.get("usage") or {})
+                    whole["stop_reason"] = event["delta"].get("stop_reason")
+        for (index, name), parts in pieces.items():
+            blocks[index][name] = (blocks[index].get(name) or "") + "".join(parts)
+        return self._reply(whole | {"content": list(blocks.values())})
+
+    def read_whole(self, body: Json, deltas: Deltas) -> Reply:
+        if "content" not in body:
+            raise self.unreadable(body)
+        return deltas.of_whole(self._reply(body))
+
+    def _reply(self, whole: Json) -> Reply:
+        reason, blocks, calls = whole.get("stop_reason"), whole["content"], []
+        if reason not in _STOPS:
+            raise self._stopped(reason)
+        for block in blocks:
+            # Kept as written: arguments that were cut off must not pass for whole ones.
+            written = block.pop("partial_json", "").strip()
+            if block["type"] == "tool_use":
+                arguments = written or to_json(block.get("input") or {})
+                calls.append(ToolCall(block.get("id") or "", block["name"], arguments))
+                block["input"] = {}  # the call holds it
+            elif written:
+                block["input"] = json.loads(written)
+        native = {"model": self.name, "blocks": blocks, "paused": reason == "pause_turn" or None}
+        text, thinking = ("".join(x.get(kind, "") for x in blocks) for kind in ("text", "thinking"))
+        message = Message("assistant", text, thinking=thinking, calls=tuple(calls))
+        usage = _usage(whole.get("usage") or {})
+        return Reply(replace(message, native=_given(native)), usage, _STOPS[reason])
+
+    def _stopped(self, reason: object) -> ModelError:
+        if reason == "model_context_window_exceeded":
+            return too_long(f"The window of {self.name} filled up before its reply was whole.")
+        if reason == "schema_enforcement_failed":
+            said = f"{self.name} could not hold its reply to the schema. Simplify output=."
+            return ModelError(said, retry=True)
+        return self.unreadable(f"it stopped for {reason!r}") if reason else self.cut_short()
+
+
+class _Conversation:
+    """A request's tools and messages as JSON, with a digest of what thinking is bound to."""
+
+    def __init__(self, request: Request, late: set[str]) -> None:
+        early = [_tool(tool) for tool in request.tools if tool.name not in late]
+        deferred = (_tool(tool)[1:] for tool in request.tools if tool.name in late)
+        self.tools = early + [b'{"defer_loading":true,' + tool for tool in deferred]
+        self.messages: list[bytes] = []
+        fixed = to_json([request.system, request.schema]).encode()
+        self._digest = hashlib.sha256(b"".join([fixed, *early]))
+
+    def add(self, role: bytes, blocks: list[bytes]) -> None:
+        self.messages.append(b'{"role":"%s","content":[%s]}' % (role, b",".join(blocks)))
+        self._digest.update(self.messages[-1])
+
+    def plus(self, message: bytes) -> _Conversation:
+        longer = copy(self)
+        longer.messages = [*self.messages, message]
+        return longer
+
+    @property
+    def mark(self) -> str:
+        return self._digest.hexdigest()[:24]
+
+
+def _tool(tool: ToolSpec) -> bytes:
+    if "anthropic" not in tool.encodings:
+        # It refuses these at the top. The arguments are checked against the whole schema anyway.
+        schema = {k: v for k, v in tool.parameters.items() if k not in ("anyOf", "oneOf", "allOf")}
+        about = {"name": tool.name, "description": tool.description}
+        tool.encodings["anthropic"] = joined(
+            [about | {"input_schema": {"type": "object"} | schema}]
+        )
+    return tool.encodings["anthropic"]
+
+
+def _content(message: Message) -> list[Json]:
+    def block(kind: str, media_type: str, data: str) -> Json:
+        return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+    return [
+        *(
+            block("document", "application/pdf", x.data) | {"title": x.name}
+            for x in message.documents
+        ),
+        *(block("image", image.media_type, image.data) for image in message.images),
+        {"type": "text", "text": message.text if message.text.strip() else "(empty)"},
+    ]
+
+
+def _result(message: Message, content: list[Json]) -> Json:
+    result = {"type": "tool_result", "tool_use_id": _id(message.call_id), "content": content}
+    return result | {"is_error": True} if message.is_error else result
+
+
+def _tool_use(call: ToolCall) -> Json:
+    made = replayable(call)
+    arguments = json.loads(made["arguments"])
+    return {"type": "tool_use", "id": _id(call.id), "name": made["name"], "input": arguments}
+
+
+def _id(id: str) -> str:
+    """Other providers' ids, such as "functions.add:0", have characters that it refuses."""
+    return re.sub("[^A-Za-z0-9_-]", lambda found: f"_{ord(found[0]):x}_", id)
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _usage(usage: Json) -> Usage:
+    read, written = (count(usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
+    return Usage(
+        count(usage, "input_tokens") + read + written,
+        count(usage, "output_tokens"),
+        read,
+        count(usage.get("output_tokens_details"), "thinking_tokens"),
+        written,
+    )
