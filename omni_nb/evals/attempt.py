@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -98,10 +98,7 @@ class Attempt:
             made: Any = self.rules.make_agent
             if not isinstance(made, Agent):
                 made = made(task) if takes_task(made) else made()
-            if isinstance(made, AbstractContextManager):
-                made = stack.enter_context(made)
-            if not isinstance(made, Agent):
-                raise Refused(f"make_agent returned {made!r:.80}. It must return an omni.Agent.")
+            made = stack.enter_context(entered(made))
             agent = stack.enter_context(journals.on_its_own(made, self.name))
             steps = agent._base.max_steps
             if self.rules.max_steps and not agent._base.plan:  # so that its last step answers
@@ -136,7 +133,7 @@ class Attempt:
         if meter.unpriced:
             raise Refused(
                 f"The price of {meter.unpriced} is not known, so a limit on cost cannot be kept. "
-                "Remove the limit; max_steps= and policies.token_budget bound a task too."
+                "Give omni.connect its prices=, or limit the steps instead."
             )
         outcome.seconds = time.monotonic() - began
         outcome.status, outcome.error = self._ending(run, meter, time.monotonic() > deadline)
@@ -171,32 +168,48 @@ class _Meter(Screen):
     def __init__(self, rules: Rules) -> None:
         self.rules, self.closed = rules, Event()
         self.halt: Callable[[], None] = lambda: None
-        self.steps, self.cost, self.model = 0, 0.0, ""
+        self.asked: dict[str, str] = {}  # the model of each request, by its span
+        self.cost = 0.0
         self.exceeded = self.unpriced = ""
 
     def update(self, event: e.Event) -> None:
         if isinstance(event, e.ModelStarted) and event.model:
             self._check()
-            self.steps, self.model = self.steps + 1, event.model
-        elif isinstance(event, e.ModelFinished | e.Distilled):
-            self.cost += event.usage.cost or 0
-            if self.rules.needs_prices and event.usage.total_tokens and event.usage.cost is None:
-                self.unpriced = self.model
-                self.halt()
-            elif isinstance(event, e.Distilled) or event.message.calls:  # an answer may stand
+            self.asked[event.span] = event.model
+        elif isinstance(event, e.Distilled) and event.usage.total_tokens:
+            self._pay(event.by, event.usage)
+            self._check(steps=False)
+        elif isinstance(event, e.ModelFinished) and event.span in self.asked and not event.error:
+            self._pay(self.asked[event.span], event.usage)
+            if event.message.calls:  # an answer stands, whatever it cost
                 self._check(steps=False)
+
+    def _pay(self, model: str, usage: Usage) -> None:
+        self.cost += usage.cost or 0
+        if usage.cost is None and self.rules.needs_prices:
+            self.unpriced = model
+            self.halt()
 
     def _check(self, *, steps: bool = True) -> None:
         max_steps, max_cost = self.rules.max_steps, self.rules.max_cost
         if max_cost is not None and self.cost >= max_cost:
             self.exceeded = f"Reached max_cost={max_cost:g}."
-        elif steps and max_steps is not None and self.steps >= max_steps:
+        elif steps and max_steps is not None and len(self.asked) >= max_steps:
             self.exceeded = f"Reached max_steps={max_steps}."
         if self.exceeded:
             self.halt()
 
     def close(self) -> None:
         self.closed.set()
+
+
+@contextmanager
+def entered(made: Any) -> Iterator[Agent]:
+    """What `make_agent` returned: an Agent, or a context manager that gives one."""
+    with made if isinstance(made, AbstractContextManager) else nullcontext(made) as agent:
+        if not isinstance(agent, Agent):
+            raise Refused(f"make_agent returned {agent!r:.80}. It must return an omni.Agent.")
+        yield agent
 
 
 def takes_task(make_agent: Any) -> bool:

@@ -46,8 +46,10 @@ def gaia(
         table = _download(f"2023/{split}/metadata.parquet")
     else:
         table = _table_in(Path(path).expanduser(), split, levels)
-    # Only these levels' attachments need be there.
-    rows = [row for _, row in read_rows(table, bool, None) if str(row.get("Level")) in levels]
+    try:
+        rows = [row for _, row in read_rows(table, bool, None) if str(row.get("Level")) in levels]
+    except OmniError as error:
+        raise OmniError(f"{table}: {error}") from None
     if not rows:
         raise OmniError(f"{table} has no task of level {' or '.join(sorted(levels))}.")
     for name in (row["file_name"] for row in rows if row.get("file_name")):

@@ -47,9 +47,10 @@ class Comparison:
 
     def _findings(self) -> list[str]:
         gained, (low, high) = int((self.flipped["change"] == "gained").sum()), self.interval
+        lost = len(self.flipped) - gained
         verdict = "is unlikely to be chance" if self.p_value < 0.05 else "could be chance"
         findings = [
-            f"{self.names[1]} gained {count(gained, 'task')} and lost {len(self.flipped) - gained}, "
+            f"{self.names[1]} gained {count(gained, 'task')} and lost {lost:,}, "
             f"of {self.tasks:,}: {self.difference * 100:+.1f} points (95% interval "
             f"{low * 100:+.0f} to {high * 100:+.0f}).",
             f"That {verdict} (exact paired test, p = {self.p_value:.2g}).",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import logging
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,8 @@ from omni_nb.views.text import brief
 _CONTENT = {"messages", "input", "system", "model", "stream", "stream_options"}
 MOST_DIFFERENCES = 12
 
+log = logging.getLogger("omni_nb.evals")
+
 
 class Refused(OmniError):
     """No task should be run with this set-up, so it ends the evaluation and not one task."""
@@ -29,8 +32,15 @@ class Refused(OmniError):
 
 def members(settings: Settings, depth: int = 0) -> Iterator[Settings]:
     """An agent and those that it can call, each with its model and its servers started."""
-    _on_engine(settings.model.prepare(lambda text, fraction: None))
-    _on_engine(settings.kit.registry._refresh(lambda notice: None))
+    told = set[str]()
+
+    def tell(text: str, fraction: float | None = 0) -> None:
+        if text not in told:  # what has a fraction, as a download does, is long enough to show
+            told.add(text)
+            log.log(logging.INFO if fraction is None else logging.WARNING, text)
+
+    _on_engine(settings.model.prepare(tell))
+    _on_engine(settings.kit.registry._refresh(tell))
     yield settings
     for _, asset in _assets(settings):
         if isinstance(asset, SubAgent) and depth < MOST_NESTED:
@@ -69,6 +79,7 @@ def describe_agents(agents: list[Settings], task: Task) -> Json:
 
     first, *others = (_describe(agent, placeless) for agent in agents)
     first["approver"] = describe_function(agents[0].approver)
+    first["note"] = " ".join(dict.fromkeys(filter(None, (agent.model.note for agent in agents))))
     names = (f"{number}:{agent.name}" for number, agent in enumerate(agents[1:], 1))
     return first | {"members": dict(zip(names, others, strict=True))}
 
@@ -117,7 +128,10 @@ def describe_function(function: Any) -> str:
 
 
 def _is_plain(value: Any) -> bool:
-    return isinstance(value, str | int | float)  # the repr of others may change between processes
+    """The repr of anything else may change from one process to the next."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float)
 
 
 def describe_task(task: Task) -> str:
@@ -136,6 +150,8 @@ def differences(was: Json, now: Json, path: str = "") -> list[str]:
     lines = []
     for name in dict.fromkeys([*was, *now]):
         old, new = was.get(name), now.get(name)
+        if path + name == "agent.note":  # words for the reader, on which no result depends
+            continue
         if isinstance(old, dict) and isinstance(new, dict):
             lines += differences(old, new, f"{path}{name}.")
         elif old != new and path.endswith(("tasks.", "tools.")):  # their values are fingerprints

@@ -36,7 +36,7 @@ def accuracy_against_cost(frames: dict[str, pd.DataFrame], ax: Any) -> Any:
             [max(point["high"] - point["accuracy"], 0)],
         ]
         label = str(name).replace("$", r"\$")  # or matplotlib would read it as a formula
-        ax.errorbar(spent[name], point["accuracy"], yerr=bar, fmt="o", capsize=3, label=label)
+        ax.errorbar(spent[str(name)], point["accuracy"], yerr=bar, fmt="o", capsize=3, label=label)
     ax.set_xlabel("US dollars a task" if is_priced else "Tokens a task (not every price is known)")
     ax.set(
         ylabel="Accuracy, with 95% interval", ylim=(-0.03, 1.03), xlim=(0, spent.max() * 1.15 or 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import sys
 import time
@@ -14,11 +13,10 @@ from omni_nb.agent import _host
 from omni_nb.core.events import Notice
 from omni_nb.core.messages import Json
 from omni_nb.core.threads import engine
+from omni_nb.evals.configuration import log
 from omni_nb.evals.summary import dollars
 from omni_nb.views.drawn import Drawn, Surface
 from omni_nb.views.text import duration, visible
-
-log = logging.getLogger("omni_nb.evals")
 
 
 class Progress(Drawn):

@@ -108,7 +108,9 @@ class Results:
     def summary(self, by: str = "level") -> pd.DataFrame:
         """Accuracy with its 95% interval, cost and time, for each value of a column and for all."""
         if by not in self._frame:
-            raise OmniError(f"There is no column {by!r}. Use one of: {', '.join(self._frame)}.")
+            raise OmniError(
+                f"There is no column {by!r}. Use one of: {', '.join(self._frame.columns)}."
+            )
         return summary.summarise(self._frame, by)
 
     def failures(self) -> pd.DataFrame:

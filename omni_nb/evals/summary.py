@@ -32,7 +32,7 @@ def summarise(frame: pd.DataFrame, by: str) -> pd.DataFrame:
     def groups() -> Iterator[tuple[object, pd.DataFrame]]:
         if frame[by].notna().any():
             for name, group in frame.groupby(by, dropna=False):
-                yield "none" if pd.isna(name) else name, group  # type: ignore[call-overload]
+                yield "none" if pd.isna(name) else name, group
         yield "all", frame
 
     names, rows = zip(*((name, totals(group)) for name, group in groups()), strict=True)

@@ -142,7 +142,7 @@ def _from_memory(
         if _key(source.index.name) in names["id"] and source.index.name not in source:
             source = source.reset_index()
         source = source.astype(object).where(source.notna(), None).to_dict("records")
-    items = list(source) if isinstance(source, Iterable) else [None]
+    items: list[Any] = list(source) if isinstance(source, Iterable) else [None]
     if not all(isinstance(item, Task | Mapping) for item in items):
         raise OmniError("Tasks are a DataFrame, the path of a table, or a list of Tasks or dicts.")
     rows = [_cells(item) if isinstance(item, Task) else dict(item) for item in items]
@@ -189,7 +189,7 @@ def _task(
     locate: Callable[[str], Path],
 ) -> Task:
     place, cells = row
-    values = {role: cells.get(name) for role, name in found.items()}
+    values: dict[str, Any] = {role: cells.get(name) for role, name in found.items()}
     if isinstance(truth := values["truth"], Ambiguous):
         raise OmniError(f"The answer at {place}, {truth}, {truth.why}.")
     if found["id"] is None:

@@ -60,7 +60,7 @@ class Workers:
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
         try:
-            outcome = future.result()
+            return future.result()
         except Refused:
             raise
         except Exception as error:
@@ -68,7 +68,6 @@ class Workers:
             if type(error).__name__ == "KilledWorker":
                 return Outcome(error="Each worker that was given this task died.")
             raise _lost(error) from error
-        return outcome
 
     def __enter__(self) -> Self:
         return self
