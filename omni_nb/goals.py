@@ -9,10 +9,10 @@ from typing import Literal
 
 from omni_nb.agent import Agent
 from omni_nb.assets.function import Tool
-from omni_nb.core import events as e
 from omni_nb.core.calls import Call, Decision
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.messages import Usage
+from omni_nb.journal.record import TurnRecord
 from omni_nb.runs.run import Run
 from omni_nb.views.text import count, visible
 
@@ -68,7 +68,7 @@ def pursue(agent: Agent, goal: str, turns: int, take_turn: Callable[[Agent, str]
     for left in range(turns, 0, -1):
         prompt = (REMINDER if runs else OPENING).format(goal=goal, left=left)
         runs.append(run := take_turn(worker, prompt))
-        if answer := _declared(run):
+        if answer := _declared(run._record, is_team=agent._base.plan is not None):
             return Findings("done", answer, "", runs)
     reason = f"The goal was not declared met in {count(turns, 'turn')}. {runs[-1].reason}"
     return Findings("limit", "", reason.strip(), runs)
@@ -96,12 +96,12 @@ def _left_alone(agent: Agent) -> Agent:
     return worker
 
 
-def _declared(run: Run) -> str:
+def _declared(record: TurnRecord, is_team: bool) -> str:
     """The last answer given to the tool, by the agent or by a member of its team."""
-    given, answer = dict[str, str](), ""
-    for event in run._record.events:
-        if isinstance(event, e.ToolStarted) and event.name == TOOL:
-            given[event.span] = event.arguments.get("answer", "")
-        elif isinstance(event, e.ToolFinished) and event.outcome == "ok":
-            answer = given.get(event.span, answer)
+    answer = ""
+    for call in record.calls.values():
+        if call.call.name == TOOL and call.status == "ok":
+            answer = call.arguments["answer"]
+        elif is_team and call.inner:
+            answer = _declared(call.inner, is_team) or answer
     return answer

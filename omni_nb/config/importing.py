@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from contextlib import redirect_stdout
 from functools import cache
@@ -17,13 +18,21 @@ from omni_nb.core.errors import OmniError
 def import_agent(reference: str, folder: Path) -> Agent:
     """The Agent with that name, or a new one from the function with that name."""
     found = import_named(f"{reference}:agent" if reference.endswith(".py") else reference, folder)
-    agent = found() if callable(found) else found
+    agent = found() if _needs_no_arguments(found) else found
     if not isinstance(agent, Agent):
         raise OmniError(
             f"{reference} gives a {type(agent).__name__}. Name an Agent, or a function that "
             "takes no arguments and returns one."
         )
     return agent
+
+
+def _needs_no_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 @cache

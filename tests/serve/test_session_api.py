@@ -234,9 +234,9 @@ def test_a_quiet_stream_is_kept_alive_and_not_buffered(serve, monkeypatch):
         assert response.headers["content-type"].startswith("text/event-stream")
         assert "no-transform" in response.headers["cache-control"]
         assert response.headers["x-accel-buffering"] == "no"
-        assert ": ping" in (lines := response.iter_lines())
+        lines = response.iter_lines()  # held, because dropping it closes the stream
+        assert ": ping" in lines
         assert refusal(server.http.get(path)) == (429, "too_many_streams")
-        del lines
 
     def has_room():
         with server.http.stream("GET", path) as response:
