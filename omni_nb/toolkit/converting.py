@@ -23,7 +23,7 @@ _ACCENTED = re.compile(r".[\u0300-\u036f]{1,3}")
 def to_text(data: bytes, name: str, url: str = "", charset: str = "") -> str:
     try:
         is_plain = not formats.needs_parser(data, name, charset)
-        text = formats.plain_text(data) if is_plain else _parsed(data, name, url, charset)
+        text = formats.plain_text(data, charset) if is_plain else _parsed(data, name, url, charset)
     except formats.Unreadable as reason:
         raise ToolError(f"{url or name} {reason}") from None
     # So that `find` meets an accent however it was stored. Normalising it all can take hours.

@@ -12,8 +12,10 @@ import re
 import sys
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime, time
 from typing import Any
+from urllib.parse import urljoin
 
 MB = 1_000_000
 FILE_BYTES, UNPACKED_BYTES, MEMBERS, CHARACTERS = 50 * MB, 200 * MB, 10_000, 50_000_000
@@ -63,7 +65,7 @@ def plain_text(data: bytes, charset: str = "") -> str:
         if re.match(signature, data, re.DOTALL):
             raise Unreadable(reason)
     try:
-        text = data.decode(charset or "utf-8")
+        text = data.decode(charset, "replace") if charset else data.decode()
     except (UnicodeError, LookupError) as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable(
@@ -152,11 +154,17 @@ def _archive(archive: zipfile.ZipFile, name: str) -> Iterator[str]:
 def _html(data: bytes, url: str, charset: str) -> str:
     from turbohtml import Markdown, parse
 
-    page = parse(data, encoding=charset or None, positions=False)
+    try:
+        page = parse(data, encoding=charset or None, positions=False)
+    except LookupError:  # browsers ignore a name that they do not know
+        page = parse(data, positions=False)
     title = page.select_one("head > title")
     heading = " ".join(title.text.split()) if title else ""
-    if url:
-        page.resolve_links(page.base_url(url))
+    base = page.base_url(url)
+    for attribute in ("href", "src") if url else ():
+        for link in page.select(f'[{attribute}]:not([{attribute}^="#"])'):
+            with suppress(ValueError):  # one broken link must not cost the page
+                link.attrs[attribute] = urljoin(base, str(link.attrs[attribute]).strip())
     # The whole page, since the fact that is wanted may be in a footer, or behind a menu's link.
     page.remove('script, style, template, svg, [hidden], img[src^="data:"]')
     options = Markdown(

@@ -99,7 +99,8 @@ def _page_text(url: str, permitted: Permitted) -> str:
     if page.status >= 300:
         raise ToolError(f"{page.url} answered HTTP {page.status}. Try another source.")
     is_html = "html" in page.media_type or (not page.media_type and b"<html" in page.body[:1024])
-    text = to_text(page.body, "page.html" if is_html else "download", page.url, page.charset)
+    name, charset = ("page.html", page.charset) if is_html else ("file", page.charset or "utf-8")
+    text = to_text(page.body, name, page.url, charset)
     moved = page.url.rstrip("/") != url.rstrip("/")
     return f"(Read from {page.url})\n\n{text}" if moved else text
 

@@ -55,11 +55,18 @@ def test_a_page_is_markdown_with_its_links_tables_and_footer(site, read, use):
         (b"<p>caf\xe9", "text/html; charset=ISO-8859-1"),
         (b'<meta charset="windows-1252"><p>caf\xe9', "text/html"),
         (b"caf\xe9", "text/plain; charset=latin-1"),
+        ("<p>café".encode(), "text/html; charset=utf8mb4"),
         ("café".encode(), "application/octet-stream"),
     ],
 )
 def test_a_declared_encoding_is_used(site, read, body, kind):
     assert read(site.add("/", body, kind)) == "café"
+
+
+def test_a_broken_link_or_byte_does_not_cost_the_page(site, read):
+    page = '<base href="/b/"><a href="http://[x">one</a> <a href="c">two</a> <a href="#n">3</a>'
+    assert read(site.add("/", page)).endswith(f"[two]({site.url}/b/c) 3")
+    assert read(site.add("/", b"a \xe9 b", "text/plain")) == "a \ufffd b"
 
 
 def test_a_pdf_behind_a_redirect_is_read(site, read):
