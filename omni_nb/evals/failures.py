@@ -28,7 +28,9 @@ def cause_of(row: Json, calls: list[Json]) -> str:
     """The first of CAUSES that fits a task that was not answered correctly."""
     if row["status"] == "failed":
         return "error"
-    if row["answer"] and differs_in_form(row["answer"], row["truth"]):
+    # An answer that is the truth itself was failed by a user's scorer, for its own reasons.
+    answer, truth = row["answer"], row["truth"]
+    if answer and answer != truth and differs_in_form(answer, truth):
         return "format only"
     if row["status"] != "done":
         return "limit"

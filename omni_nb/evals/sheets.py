@@ -7,6 +7,7 @@ import io
 import json
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -106,8 +107,9 @@ def _under_header(lines: Iterable[tuple[str, Sequence[Any]]], is_header: IsHeade
     widest = max(top, key=lambda index: sum(not is_blank(cell) for cell in filled[index][1]))
     start = next((index for index in top if is_header(filled[index][1])), widest)
     header = ["" if is_blank(cell) else str(cell).strip() for cell in filled[start][1]]
-    if twice := next((name for name in header if name and header.count(name) > 1), None):
-        raise OmniError(f"Two columns are named {twice!r}. Rename one.")
+    [(name, times)] = Counter(name.lower() for name in header if name).most_common(1)
+    if times > 1:
+        raise OmniError(f"Two columns are named {name!r}. Rename one.")
     width = max(index for index, name in enumerate(header, 1) if name)
     rows = []
     for place, cells in filled[start + 1 :]:
