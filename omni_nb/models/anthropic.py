@@ -11,30 +11,22 @@ import json
 import re
 from collections.abc import AsyncIterable
 from copy import copy
-from dataclasses import replace
 from itertools import groupby
 from typing import Any, ClassVar
 
 from omni_nb.core.errors import ModelError, OmniError, require
-from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, ToolSpec, Usage
+from omni_nb.core.messages import Json, Message, Reply, Request, ToolCall, ToolSpec
 from omni_nb.core.model import Deltas
 from omni_nb.core.tokens import to_json
+from omni_nb.models.anthropic_reply import STOPS, assembled, continued, given, reply_of
 from omni_nb.models.failures import too_long
 from omni_nb.models.schemas import closed
-from omni_nb.models.wire import WireModel, count, joined, replayable
+from omni_nb.models.wire import WireModel, joined, replayable
 
 REPLY_TOKENS = 32_000  # the API demands a limit, and thinking counts towards it
 MOST_PAUSES = 5
 
 _THINKING = ("thinking", "redacted_thinking")
-_STOPS: dict[str, Stop] = {
-    "end_turn": "end",
-    "tool_use": "end",
-    "stop_sequence": "end",
-    "pause_turn": "end",
-    "max_tokens": "length",
-    "refusal": "filtered",
-}
 # Up to 4.5, a model takes a budget for thinking, which is bound to nothing and must come back.
 _BUDGETED = re.compile(r"claude-(3|\w+-4-([015]\b|2025))")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000}
@@ -43,7 +35,7 @@ _STALE = re.compile(r"bound to a different conversation|Invalid `signature`")
 
 class AnthropicModel(WireModel):
     path = "/v1/messages"
-    sdk = vendor = "anthropic"
+    sdk = "anthropic"
     last_events = ("message_stop",)
     hints: ClassVar = {
         "thinking.type": "This model does not take that reasoning=. Leave it out.",
@@ -88,9 +80,9 @@ class AnthropicModel(WireModel):
         options: Json = {
             "max_tokens": self._limit,
             "cache_control": cache,
-            "system": [_given(system)] if request.system.strip() else None,
+            "system": [given(system)] if request.system.strip() else None,
             "thinking": thinking,
-            "output_config": _given(output) or None,
+            "output_config": given(output) or None,
             "tool_choice": {"type": "none"} if request.must_answer and request.tools else None,
         }
         return self.body(options, tools=conversation.tools, messages=conversation.messages)
@@ -162,53 +154,26 @@ class AnthropicModel(WireModel):
             # The server binds more than we know of, or a key was hidden in the thinking.
             conversation, afresh = self._conversation(request, afresh=True), True
             reply = await super().exchange(request, self._encode(request, conversation), deltas)
-        marks = _given({"follows": conversation.mark, "afresh": afresh or None})
-        for _ in range(MOST_PAUSES + 1):
-            native = reply.message.native
-            if not native.get("paused"):
-                if afresh or any(each["type"] in _THINKING for each in native["blocks"]):
-                    native.update(marks)
-                return reply
-            so_far = b'{"role":"assistant","content":[%s]}' % self._with_thinking(reply.message)
-            going_on = self._encode(request, conversation.plus(so_far))
-            reply = self._joined(reply, await super().exchange(request, going_on, deltas))
-        raise ModelError(f"{self.name} kept pausing without an answer. Ask for less at a time.")
+        reply = await self._to_the_end(reply, request, conversation, deltas)
+        native = reply.message.native
+        if afresh or any(block["type"] in _THINKING for block in native["blocks"]):
+            native |= given({"follows": conversation.mark, "afresh": afresh or None})
+        return reply
 
-    def _joined(self, first: Reply, rest: Reply) -> Reply:
-        blocks = first.message.native["blocks"] + rest.message.native["blocks"]
-        message = Message(
-            "assistant",
-            first.text + rest.text,
-            thinking=first.thinking + rest.thinking,
-            calls=first.calls + rest.calls,
-            native=rest.message.native | {"blocks": blocks},
-        )
-        return Reply(message, first.usage + rest.usage, rest.stop)
+    async def _to_the_end(
+        self, reply: Reply, request: Request, conversation: _Conversation, deltas: Deltas
+    ) -> Reply:
+        """A reply that the server paused goes on when it is sent back."""
+        pauses = 0
+        while reply.message.native.get("paused"):
+            if (pauses := pauses + 1) > MOST_PAUSES:
+                raise ModelError(f"{self.name} kept pausing. Ask for less at a time.")
+            body = self._encode(request, conversation.plus(self._with_thinking(reply.message)))
+            reply = continued(reply, await super().exchange(request, body, deltas))
+        return reply
 
     async def read_stream(self, events: AsyncIterable[Any], deltas: Deltas) -> Reply:
-        whole: Json = {"usage": {}}
-        blocks: dict[int, Json] = {}
-        pieces: dict[tuple[int, str], list[str]] = {}
-        report = {"text": deltas.text, "thinking": deltas.thinking}
-        async for event in events:
-            match event["type"]:
-                case "message_start":
-                    whole["usage"] = event["message"].get("usage") or {}
-                case "content_block_start":
-                    blocks[event["index"]] = block = event["content_block"]
-                    if block["type"] in report and block.get(block["type"]):
-                        report[block["type"]](block[block["type"]])
-                case "content_block_delta":
-                    for name in event["delta"].keys() & {*report, "signature", "partial_json"}:
-                        pieces.setdefault((event["index"], name), []).append(event["delta"][name])
-                        if name in report:
-                            report[name](event["delta"][name])
-                case "message_delta":  # its counts are running totals
-                    whole["usage"] |= _given(event.get("usage") or {})
-                    whole["stop_reason"] = event["delta"].get("stop_reason")
-        for (index, name), parts in pieces.items():
-            blocks[index][name] = (blocks[index].get(name) or "") + "".join(parts)
-        return self._reply(whole | {"content": list(blocks.values())})
+        return self._reply(await assembled(events, deltas))
 
     def read_whole(self, body: Json, deltas: Deltas) -> Reply:
         if "content" not in body:
@@ -216,31 +181,15 @@ class AnthropicModel(WireModel):
         return deltas.of_whole(self._reply(body))
 
     def _reply(self, whole: Json) -> Reply:
-        reason, blocks, calls = whole.get("stop_reason"), whole["content"], []
-        if reason not in _STOPS:
-            raise self._stopped(reason)
-        for block in blocks:
-            # Kept as written: arguments that were cut off must not pass for whole ones.
-            written = block.pop("partial_json", "").strip()
-            if block["type"] == "tool_use":
-                arguments = written or to_json(block.get("input") or {})
-                calls.append(ToolCall(block.get("id") or "", block["name"], arguments))
-                block["input"] = {}  # the call holds it
-            elif written:
-                block["input"] = json.loads(written)
-        native = {"model": self.name, "blocks": blocks, "paused": reason == "pause_turn" or None}
-        text, thinking = ("".join(x.get(kind, "") for x in blocks) for kind in ("text", "thinking"))
-        message = Message("assistant", text, thinking=thinking, calls=tuple(calls))
-        usage = _usage(whole.get("usage") or {})
-        return Reply(replace(message, native=_given(native)), usage, _STOPS[reason])
-
-    def _stopped(self, reason: object) -> ModelError:
+        reason = whole.get("stop_reason")
+        if reason in STOPS:
+            return reply_of(whole, self.name)
         if reason == "model_context_window_exceeded":
-            return too_long(f"The window of {self.name} filled up before its reply was whole.")
+            raise too_long(f"The window of {self.name} filled up before its reply was whole.")
         if reason == "schema_enforcement_failed":
             said = f"{self.name} could not hold its reply to the schema. Simplify output=."
-            return ModelError(said, retry=True)
-        return self.unreadable(f"it stopped for {reason!r}") if reason else self.cut_short()
+            raise ModelError(said, retry=True)
+        raise self.unreadable(f"it stopped for {reason!r}") if reason else self.cut_short()
 
 
 class _Conversation:
@@ -258,9 +207,10 @@ class _Conversation:
         self.messages.append(b'{"role":"%s","content":[%s]}' % (role, b",".join(blocks)))
         self._digest.update(self.messages[-1])
 
-    def plus(self, message: bytes) -> _Conversation:
+    def plus(self, reply: bytes) -> _Conversation:
         longer = copy(self)
-        longer.messages = [*self.messages, message]
+        longer.messages, longer._digest = list(self.messages), self._digest.copy()
+        longer.add(b"assistant", [reply] if reply else [])
         return longer
 
     @property
@@ -307,18 +257,3 @@ def _tool_use(call: ToolCall) -> Json:
 def _id(id: str) -> str:
     """Other providers' ids, such as "functions.add:0", have characters that it refuses."""
     return re.sub("[^A-Za-z0-9_-]", lambda found: f"_{ord(found[0]):x}_", id)
-
-
-def _given(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _usage(usage: Json) -> Usage:
-    read, written = (count(usage, f"cache_{kind}_input_tokens") for kind in ("read", "creation"))
-    return Usage(
-        count(usage, "input_tokens") + read + written,
-        count(usage, "output_tokens"),
-        read,
-        count(usage.get("output_tokens_details"), "thinking_tokens"),
-        written,
-    )

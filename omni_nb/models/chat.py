@@ -22,6 +22,7 @@ _USE_RESPONSES = 'Use the "openai:" prefix, which speaks the Responses API.'
 
 class ChatModel(WireModel):
     path = "/chat/completions"
+    family = ""  # whose rules for a history apply, where the model's name may not tell
     hints: ClassVar = {
         "enable-auto-tool-choice": "Start vLLM with that option, and with --tool-call-parser.",
         "maximum length 128": "Chat Completions takes 128 tools at most; give the agent fewer.",
@@ -96,7 +97,7 @@ class ChatModel(WireModel):
         return [wire]
 
     def _write_assistant(self, message: Message) -> Json:
-        native, family = self.native(message), f"{self.vendor} {self.id}".lower()
+        native, family = self.native(message), f"{self.family} {self.id}".lower()
         wire: Json = {"role": "assistant", "content": message.text}
         if thinking_field := native.get("thinking_field"):
             wire[thinking_field] = message.thinking
@@ -105,8 +106,7 @@ class ChatModel(WireModel):
         if details := native.get("reasoning_details"):
             wire["reasoning_details"] = details
         if message.calls:
-            is_gemini = self.vendor == "google" or "gemini" in family
-            foreign = _FOREIGN_SIGNATURE if is_gemini and not native else None
+            foreign = _FOREIGN_SIGNATURE if "gemini" in family and not native else None
             extras = native.get("extra_content") or [foreign] * len(message.calls)
             wire["content"] = message.text or None
             wire["tool_calls"] = list(map(_write_call, message.calls, extras))

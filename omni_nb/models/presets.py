@@ -14,7 +14,7 @@ _ANY_JSON = {"type": "json_object"}
 
 
 class DeepSeek(ChatModel):
-    vendor = "deepseek"
+    family = "deepseek"
 
     def reasoning_options(self) -> Json:
         if self.reasoning in (None, "none"):  # it thinks unless it is told not to
@@ -27,7 +27,7 @@ class DeepSeek(ChatModel):
 
 
 class Gemini(ChatModel):
-    vendor = "google"
+    family = "gemini"
 
     def reasoning_options(self) -> Json:
         return {
@@ -38,6 +38,10 @@ class Gemini(ChatModel):
 class Qwen(ChatModel):
     """Alibaba Cloud's Model Studio, also known as DashScope."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.streams = self.streams or self.reasoning not in (None, "none")
+
     def reasoning_options(self) -> Json:
         if self.reasoning is None:  # models that think by default refuse to outside a stream
             return {"enable_thinking": None if self.streams else False}
@@ -46,14 +50,8 @@ class Qwen(ChatModel):
     def response_format(self, schema: Json) -> Json | None:
         return _ANY_JSON if self.reasoning in (None, "none") else None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.streams = self.streams or self.reasoning not in (None, "none")
-
 
 class OpenRouter(ChatModel):
-    vendor = "openrouter"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._reads_pdf = True

@@ -45,10 +45,11 @@ class Provider:
     key_variables: tuple[str, ...] = ()
     url_variable: str = ""
     defaults: Json = field(default_factory=dict)
+    vendor: str = ""
 
     def __call__(self, name: str, **given: Any) -> Model:
         options: Json = {"context_tokens": _input_limit(f"{self.prefix}:{name}")}
-        options |= self.defaults | given
+        options |= self.defaults | given | {"vendor": self.vendor}
         options["streams"] = options.pop("stream", True)
         return self.protocol(f"{self.prefix}:{name}", name, **options | self._access(options))
 
@@ -110,7 +111,8 @@ def _local(name: str, **options: Any) -> Model:
 
 
 def _preset(prefix: str, protocol: type[WireModel], url: str, *keys: str, **own: Any) -> Provider:
-    return Provider(prefix, protocol, url, keys, f"{prefix.upper()}_BASE_URL", own)
+    vendor = {"gemini": "google", "qwen": "", "ollama": ""}.get(prefix, prefix)  # in genai-prices
+    return Provider(prefix, protocol, url, keys, f"{prefix.upper()}_BASE_URL", own, vendor)
 
 
 BUILT_IN = (

@@ -19,7 +19,6 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 class ResponsesModel(WireModel):
     path = "/responses"
-    vendor = "openai"
     last_events = _ENDINGS
     hints: ClassVar = {
         "reasoning.summary": 'For no summary, use extra_body={"reasoning": {"effort": ...}}.',

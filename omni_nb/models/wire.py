@@ -36,7 +36,6 @@ class WireModel(Model):
 
     path: ClassVar[str]
     sdk: ClassVar[str] = "openai"
-    vendor: ClassVar[str] = ""  # whose list prices apply, by its name in genai-prices
     last_events: ClassVar[tuple[str, ...]] = ()  # the types of those that end a stream
     hints: ClassVar[dict[str, str]] = {}  # advice, by a sign in the server's refusal
 
@@ -56,6 +55,7 @@ class WireModel(Model):
     extra_body: Json = field(default_factory=dict)
     context_tokens: int | None = None
     prices: dict[str, float] | None = None
+    vendor: str = ""  # whose list prices apply, by its name in genai-prices
     use_proxy: bool = True
     _client: Any = field(default=None, init=False)
     _list_price: asyncio.Future[Price] | None = field(default=None, init=False)
@@ -194,7 +194,11 @@ class WireModel(Model):
 
         sdk = import_module(self.sdk)
         try:
-            return await self._post(body, deltas, sdk.AsyncStream[object])
+            checked = Deltas(lambda x: deltas.text(_text(x)), lambda x: deltas.thinking(_text(x)))
+            reply = await self._post(body, checked, sdk.AsyncStream[object])
+            for call in reply.calls:
+                _text(call.id), _text(call.name)
+            return reply
         except sdk.APIStatusError as error:
             wait = retry_after(error.response.headers)
             raise self.failure(error.body, error.status_code, wait) from None
@@ -272,6 +276,13 @@ class WireModel(Model):
         """The error for a server's refusal, wherever in the exchange it came."""
         key = self.key_variable or "api_key="
         return refusal(body, status, wait, who=self.name, key=key, hints=self.hints)
+
+
+def _text(value: object) -> str:
+    """Anything else would be journalled, and the session could not be read again."""
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r:.40} is not text")
+    return value
 
 
 def is_openai(url: str) -> bool:

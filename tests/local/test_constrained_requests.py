@@ -6,7 +6,8 @@ import pytest
 
 from omni_nb.assets.function import tool
 from omni_nb.assets.registry import Registry
-from omni_nb.core.messages import Message, Request, ToolCall
+from omni_nb.core.messages import REPAIR, Message, Request, ToolCall, ToolSpec
+from omni_nb.core.output import Output
 from omni_nb.models.constrained import adapt
 
 SYSTEM = "The user is called Ada."
@@ -113,3 +114,28 @@ def test_plain_chat_holds_the_whole_history_in_alternating_turns():
     assert [message.role for message in messages] == ["user", "assistant", "user"]
     assert "Add 1 and 2" in messages[0].text
     assert "333" in messages[0].text
+
+
+WANTED = Output.of({"type": "object", "properties": {"temperature": {"maximum": 99}}})
+
+
+def test_a_typed_turn_calls_its_tool_and_then_is_held_to_the_schema():
+    question, schema = f"Add 1 and 2\n\n{WANTED.request}", WANTED.wanted
+    assert adapted(question, schema=schema).schema["properties"]["a"] == {"enum": [1, 2]}
+    answering = adapted(question, *called("add", '{"a": 1, "b": 2}', "333"), schema=schema)
+    assert (answering.schema, "333" in answering.messages[-1].text) == (schema, True)
+    assert adapted(f"Who am I?\n\n{WANTED.request}", schema=schema).schema == schema
+
+
+def test_a_repair_is_no_new_question():
+    repair = f"{REPAIR} $.temperature: the weather in a city is not a number."
+    request = adapted("Who am I?", Message("assistant", "Ada"), repair, schema=WANTED.wanted)
+    assert request.schema == WANTED.wanted
+    assert [message.text for message in request.messages] == ["Who am I?", "Ada", repair]
+
+
+def test_a_tool_that_is_shown_is_used_and_not_searched_for():
+    tools = (ToolSpec("search_assets", "Find more tools, skills and agents.", {}), *TOOLS)
+    for question, name in [("Search and find the weather", "weather"), ("Find a poem", None)]:
+        request = adapt(Request(SYSTEM, (Message("user", question),), tools))
+        assert (request.schema or {}).get("x-tool") == name

@@ -91,11 +91,11 @@ class Provider:
             key = headers.get("authorization", "").removeprefix("Bearer ")
             if self.key and key != self.key:
                 return error(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
-            check, write = {
-                "chat/completions": (self._check_chat, self._chat),
-                "responses": (self._check_responses, self._response),
-                "messages": (self._messages.check, self._message),
-            }.get(path.partition("/v1/")[2], (None, None))
+            check = {
+                "chat/completions": self._check_chat,
+                "responses": self._check_responses,
+                "messages": self._messages.check,
+            }.get(path.partition("/v1/")[2])
             if check is None:
                 return error(404, f"No route for {path}")
             try:
@@ -108,9 +108,17 @@ class Provider:
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Raw):
             return reply
-        say = Say(reply) if isinstance(reply, str) else reply
-        usage = say.usage or (len(body) // 4, 10, 0, 0)
-        return write(request, say, number, usage)
+        return self.written(Say(reply) if isinstance(reply, str) else reply, request, path, number)
+
+    def written(self, say, request, path, number):
+        """The right response, in the protocol of this path."""
+        writers = {
+            "completions": self._chat,
+            "responses": self._response,
+            "messages": self._message,
+        }
+        usage = say.usage or (len(self.bodies[number - 1]) // 4, 10, 0, 0)
+        return writers[path.rpartition("/")[2]](request, say, number, usage)
 
     def _message(self, request, say, number, counts):
         with self._lock:
