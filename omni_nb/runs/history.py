@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from omni_nb.runs.conversation import Conversation
 from omni_nb.runs.run import Run
+from omni_nb.trace.metrics import metrics_frame
 from omni_nb.views.drawn import Drawn, Surface
 from omni_nb.views.text import count, place
 
@@ -80,6 +81,11 @@ class History(Drawn):
             "input_tokens output_tokens replayed"
         )
         return pd.DataFrame(rows, columns=names.split())
+
+    def metrics(self) -> pd.DataFrame:
+        """Counts, latencies and tokens over every turn: a row for each agent, model and tool."""
+        journal = self._conversation.journal
+        return metrics_frame(event for turn in self._turns() for event in journal.of_turn(turn))
 
     def _listed(self) -> list[_Row]:
         rows = []

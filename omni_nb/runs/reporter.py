@@ -1,4 +1,4 @@
-"""Telling the user what memory is doing in the background."""
+"""Telling the user what memory is doing in the background, and logs and traces what happens."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import Any, Protocol
 from omni_nb.core import events as e
 from omni_nb.core.threads import engine
 from omni_nb.search.documents import Notice, Progress
+from omni_nb.trace.export import EnvironmentTracing
+from omni_nb.trace.logs import log_event
 from omni_nb.turn.state import Turn
+from omni_nb.turn.writer import Listener
 
 LONG_WORK = 200  # messages to embed
 
@@ -18,6 +21,8 @@ LONG_WORK = 200  # messages to embed
 class _Conversation(Protocol):
     running: Turn | None
     shelf: Any
+    hooks: tuple[Listener, ...]
+    watchers: list[Listener]
 
 
 class Reporter:
@@ -27,6 +32,9 @@ class Reporter:
         self._conversation = weakref.ref(conversation)
         self.bar: Any = None  # set while a user waits for a search
         conversation.shelf.listeners.add(self)
+        # Watchers hear each event once, however deep the agent that it comes from.
+        if log_event not in conversation.watchers:  # a fork's are its second conversation's too
+            conversation.watchers.extend([log_event, EnvironmentTracing(conversation.hooks)])
 
     def __call__(self, news: Progress | Notice) -> None:
         if isinstance(news, Notice):

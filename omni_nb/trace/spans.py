@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -30,10 +31,16 @@ class Span:
     note: str = ""
     depth: int = 0
     children: list[Span] = field(default_factory=list)
+    _first: e.Event = field(kw_only=True, repr=False)  # the events that opened and ended it
+    _last: e.Event | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def seconds(self) -> float:
         return (self.end or time.time()) - self.start
+
+    @property
+    def _is_reused(self) -> bool:
+        return getattr(self._last, "replayed", False) or getattr(self._last, "reused", False)
 
 
 class Trace(Drawn):
@@ -43,7 +50,7 @@ class Trace(Drawn):
 
     def __init__(self, record: TurnRecord, surface: Surface) -> None:
         self._record, self._surface = record, surface
-        self._spans: dict[str, Span] = {}
+        self._tree = SpanTree()
         self._events_read = 0
 
     @property
@@ -85,90 +92,105 @@ class Trace(Drawn):
     def _ordered(self) -> list[Span]:
         for event in self._record.events[self._events_read :]:
             self._events_read += 1
-            self._apply(event)
-        ordered, stack = [], list(self._spans.values())[:1]
+            self._tree.apply(event)
+        ordered, stack = [], list(self._tree.spans.values())[:1]
         while stack:
             ordered.append(span := stack.pop())
             stack += reversed(span.children)
         return ordered
 
+
+class SpanTree:
+    """Spans from one trace's events, which may begin in the middle of a turn that was waiting."""
+
+    def __init__(self, on_end: Callable[[Span], object] = lambda span: None) -> None:
+        self.spans: dict[str, Span] = {}
+        self._on_end = on_end
+
     def _open(self, event: e.Event, kind: Kind, name: str, id: str = "") -> Span:
         id = id or event.span
-        if id not in self._spans:
-            span = self._spans[id] = Span(id, event.parent, kind, name, event.time)
-            if parent := self._spans.get(event.parent):
+        if id not in self.spans:
+            span = self.spans[id] = Span(id, event.parent, kind, name, event.time, _first=event)
+            if parent := self.spans.get(event.parent):
                 span.depth = parent.depth + 1
                 parent.children.append(span)
-        return self._spans[id]
+        return self.spans[id]
 
-    def _apply(self, event: e.Event) -> None:
+    def apply(self, event: e.Event) -> None:
         match event:
-            case e.TurnStarted():
-                self._open(event, "agent", f"invoke_agent {event.agent.rpartition('/')[2]}")
-            case e.TurnResumed():
-                self._spans[event.span].end = None
+            case e.TurnStarted() | e.TurnResumed():
+                self._agent(event).end = None
             case e.TurnFinished():
-                span = self._spans[event.span]
-                span.end, span.note = event.time, "" if event.status == "done" else event.status
+                span = self._agent(event)
                 span.error = event.reason if event.status == "failed" else ""
+                self.end(span, event, "" if event.status == "done" else event.status)
             case e.ModelStarted() if event.model:
                 self._open(event, "model", f"chat {event.model}")
-            case e.ModelRetried():
-                self._spans[event.span].note = "retried"
-            case e.ModelFinished() if event.span in self._spans:
+            case e.ModelRetried() if event.span in self.spans:
+                self.spans[event.span].note = "retried"
+            case e.ModelFinished() if event.span in self.spans:
                 self._close_model(event)
             case e.Distilled():
                 span = self._over(event, "distillation", f"distil {event.by}", event.seconds)
-                span.note = "replayed" if event.replayed else event.why
                 self._count(span, Usage() if event.replayed else event.usage)
+                self.end(span, event, "replayed" if event.replayed else event.why)
             case e.Recalled():
                 span = self._over(event, "embedding", "recall", event.seconds)
-                span.note = "replayed" if event.replayed else ""
+                self.end(span, event, "replayed" if event.replayed else "")
             case e.Matched():
                 span = self._over(event, "embedding", "search assets", event.seconds)
-                span.note = ", ".join(event.names)
+                self.end(span, event, ", ".join(event.names))
             case e.Embedded():
                 span = self._over(event, "embedding", f"embeddings {event.model}", event.seconds)
-                span.note = f"{event.count:,} in the background"
+                self.end(span, event, f"{event.count:,} in the background")
             case e.ApprovalRequested():
-                self._open(event, "approval", f"approve {event.name}", _approval_span(event))
+                self._approval(event)
             case e.Decided():
+                if event.by != "policy":  # which may refuse a call that nobody was asked about
+                    self._approval(event)
                 self._close_approval(event, "approved" if event.decision.approved else "denied")
             case e.ToolStarted():
                 self._open(event, "tool", f"execute_tool {event.name}")
             case e.ToolFinished():
                 self._close_approval(event, "undecided")
                 span = self._open(event, "tool", f"execute_tool {event.name}")
-                span.end, span.note = event.time, "recorded result" if event.reused else ""
                 span.error = "" if event.outcome == "ok" else event.result.text
+                self.end(span, event, "recorded result" if event.reused else "")
+
+    def end(self, span: Span, event: e.Event, note: str) -> None:
+        span.end, span.note, span._last = event.time, note, event
+        self._on_end(span)
+
+    def _agent(self, event: e.Event) -> Span:
+        return self._open(event, "agent", f"invoke_agent {event.agent.rpartition('/')[2]}")
+
+    def _approval(self, event: e.ApprovalRequested | e.Decided) -> None:
+        self._open(event, "approval", f"approve {event.name}", _approval_span(event))
 
     def _over(self, event: e.Event, kind: Kind, name: str, seconds: float) -> Span:
         """A span for work that is journalled when it ends."""
         span = self._open(event, kind, name)
-        span.start, span.end = (
-            max(event.time - seconds, self._spans[event.parent].start),
-            event.time,
-        )
+        parent = self.spans.get(event.parent)
+        span.start = max(event.time - seconds, parent.start if parent else 0)
         return span
 
     def _close_model(self, event: e.ModelFinished) -> None:
-        span = self._spans[event.span]
-        span.end, span.error = event.time, event.error
-        if event.replayed:
-            span.note = "replayed"
-        else:
+        span = self.spans[event.span]
+        span.error = event.error
+        if not event.replayed:
             self._count(span, event.usage)
+        self.end(span, event, "replayed" if event.replayed else span.note)
 
     def _count(self, span: Span | None, usage: Usage) -> None:
         while span:
             if span.kind != "tool":
                 span.usage += usage
-            span = self._spans.get(span.parent)
+            span = self.spans.get(span.parent)
 
     def _close_approval(self, event: e.Event, note: str) -> None:
-        span = self._spans.get(_approval_span(event))
+        span = self.spans.get(_approval_span(event))
         if span and span.end is None:
-            span.end, span.note = event.time, note
+            self.end(span, event, note)
 
 
 def _approval_span(event: e.Event) -> str:
