@@ -40,7 +40,7 @@ def _resolved(maker: Maker) -> tuple[Builder, str]:
     if target in names or (target is None and len(names) == 1):
         return builder, target or names[0]
     problem = "several agents" if target is None else f"no agent {target!r}"
-    raise OmniError(f"{config} has {problem}. Choose with --agent: {', '.join(names)}.")
+    raise OmniError(f"{config} has {problem}. Name one, as with --agent: {', '.join(names)}.")
 
 
 @cache

@@ -107,8 +107,8 @@ class Builder:
 
     def _model(self, table: Table) -> Model:
         written = {"model": table.model} if isinstance(table.model, str) else table.model or {}
-        written = {"model" if key == "name" else key: value for key, value in written.items()}
-        model: Model = self._once(connect, self.overrides.applied_to(written))
+        options = self.overrides.applied_to(_renamed(written, "name", "model"))
+        model: Model = self._once(connect, options)
         return model
 
     def _assets(self, table: Table) -> Iterator[Any]:
@@ -126,7 +126,7 @@ class Builder:
         for command in table.commands:
             yield self._once(omni.Command, command)
         for remote in table.remote:
-            yield self._once(omni.RemoteAgent, remote)
+            yield self._once(omni.RemoteAgent, _renamed(remote, "url", "agent"))
 
     def _each(self, module: ModuleType, chosen: Json) -> list[Any]:
         """Call the module's functions that a table names."""
@@ -174,6 +174,13 @@ def _team(table: Table, others: dict[str, Agent], options: Json) -> Agent:
         options = options | {"reducer": others[table.reducer]}
     make: Callable[..., Agent] = getattr(teams, str(table.team))
     return make([others[name] for name in table.members], **options)
+
+
+def _renamed(given: Any, key: str, parameter: str) -> Any:
+    """For a first parameter whose name would read oddly in the file."""
+    if not isinstance(given, dict):
+        return given
+    return {parameter if name == key else name: value for name, value in given.items()}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""`/v1/chat/completions`: a request holds the whole conversation, and nothing of it is kept."""
+"""`/v1/chat/completions`: a request holds the whole conversation, and no session is kept."""
 
 from __future__ import annotations
 

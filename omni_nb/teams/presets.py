@@ -72,4 +72,5 @@ def _preset(
         "assets": [*(each for each in assets if each.name not in replaced), *theirs],
         "instructions": f"{instructions}\n\n{options.get('instructions', '')}".strip(),
     }
-    return Agent(model, **{"name": name, "description": description} | options | added)
+    defaults: dict[str, Any] = {"name": name, "description": description}
+    return Agent(model, **defaults | options | added)
