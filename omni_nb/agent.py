@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -37,6 +37,7 @@ from omni_nb.journal.replay import Mode, digest
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
 from omni_nb.runs.approvals import Approvals
+from omni_nb.runs.catalogue import Catalogue
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.delegation import Plan, SubAgent
 from omni_nb.runs.driver import Driver, astream, stop_replaced
@@ -355,6 +356,14 @@ class Agent:
         blank._join(Branch(own.journal, {}), own.session, new_id(), own.shelf)
         return blank
 
+    def _aside(self, settings: Settings, prompt: str, screen: Screen) -> Run:
+        """Start a turn with other settings, which does not join the history."""
+        blank = self._blank()
+        blank._base, blank.model = settings, settings.model
+        driver = blank._new("start", Question(prompt, replay="off"), screen)
+        driver.start()
+        return driver.occasion.run
+
     def _seed(self, messages: Sequence[Message]) -> None:
         """Take what a user and an assistant have said elsewhere as the history."""
         read_on_engine(lambda: self._conversation.seed(messages))
@@ -372,9 +381,9 @@ class Agent:
     def memory(self) -> Memory:
         return Memory(self._conversation, self.context, self._surface)
 
-    @property
-    def registry(self) -> Registry:
-        return self._base.kit.registry
+    @cached_property
+    def registry(self) -> Catalogue:
+        return Catalogue(self._base, self._conversation, self._surface, self._aside)
 
     @property
     def history(self) -> History:

@@ -65,6 +65,8 @@ class Finder:
     holdings: Holdings
     index: LazyIndex
     fusion: FusionName
+    last_duplicates: list[tuple[Entry, Entry, float]] | None = None
+    _compared: _Listing | None = None
     _listing: _Listing | None = None
 
     def copy(self, embedder: Embedder | None) -> Finder:
@@ -99,16 +101,23 @@ class Finder:
         return [(listing.entries[each.place], each) for each in [*first, *found.values()][:k]]
 
     def duplicates(self, report: Report) -> list[tuple[Entry, Entry, float]]:
-        from omni_nb.search.card_ranking import near_duplicates
+        from omni_nb.search.card_twins import twins
 
         if len(self.holdings.entries) > MOST_COMPARED:
             raise OmniError(
                 f"Near-duplicates are sought among {MOST_COMPARED:,} assets at most. "
                 "Make a Registry of a part of them, and check that."
             )
-        listing = self._current(report)
-        pairs = near_duplicates(self.index.get(), listing.rows, listing.cards)
-        return [(listing.entries[a], listing.entries[b], cosine) for a, b, cosine in pairs]
+        listing, index = self._current(report), self.index.get()
+        if index.trouble:
+            report(index.trouble)
+        if self.last_duplicates is None or self._compared is not listing:
+            pairs = twins(index, listing.rows, listing.cards)
+            self.last_duplicates = [
+                (listing.entries[a], listing.entries[b], x) for a, b, x in pairs
+            ]
+            self._compared = None if index.trouble else listing
+        return self.last_duplicates
 
     def _current(self, report: Report) -> _Listing:
         listing, index = self._listing, self.index.get()

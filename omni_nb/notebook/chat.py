@@ -16,7 +16,7 @@ from omni_nb.runs.run import Run
 from omni_nb.views.render import render
 
 SHOWN_TURNS = 20
-TABS = ("context", "memory", "history", "approvals")
+TABS = ("context", "memory", "registry", "history", "approvals")
 
 
 class Chat(Live):

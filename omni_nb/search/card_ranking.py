@@ -1,26 +1,20 @@
-"""Ranking cards for a query, and finding cards that are nearly the same."""
+"""Ranking cards for a query."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
 from omni_nb.search.card_index import CardIndex
-from omni_nb.search.cards import LONGEST_TEXT, Card, FusionName, Ranked
+from omni_nb.search.cards import FusionName, Ranked
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit, unit_vectors
 from omni_nb.search.fusion import reciprocal_rank, weighted_sum
 from omni_nb.search.keywords import Floats, Ints, Mask
-from omni_nb.search.tokens import digest, query_terms
 from omni_nb.search.vectors import Vectors
 
 _CANDIDATES = 60  # from each index
 _PHRASE = 3  # tokens
 _VECTOR_WEIGHT = 5.0
 _SPELLING_WEIGHT = 0.3  # character n-grams add little to keywords but tolerance of typing errors
-_SAME_MEANING, _SAME_WORDS = 0.9, 0.8  # cosines
-_BUCKETS = 512
-_BLOCK = 500
 
 
 def rank(
@@ -34,7 +28,7 @@ def rank(
         similarity = np.zeros(len(places))
     else:
         near = index.nearest(vectors[0], depth, rows[allowed])
-        places = np.union1d(places, np.flatnonzero(np.isin(rows, near, kind="table") & allowed))
+        places = np.union1d(places, np.flatnonzero(np.isin(rows, near) & allowed))
         cosines = index.vectors(rows[places]) @ vectors.T
         # A request often asks for several things, and a tool need only fit one phrase of it.
         similarity = (cosines[:, 0] + cosines.max(axis=1)) / 2
@@ -50,29 +44,6 @@ def rank(
         Ranked(int(places[at]), float(fused[at]), _rank(keyword, at), _rank(similarity, at))
         for at in _best(fused, k)
     ]
-
-
-def near_duplicates(
-    index: CardIndex, rows: Ints, cards: Sequence[Card]
-) -> list[tuple[int, int, float]]:
-    """Each place with the earlier one that is most like it, if a model could confuse the two."""
-    if index.has_vectors(rows) and not isinstance(index.embedder, HashingEmbedder):
-        vectors, least = index.vectors(rows), _SAME_MEANING
-        if isinstance(model := index.embedder, LocalEmbedder):
-            # To this model, all texts in a script that it cannot read are alike.
-            vectors[[not model.reads(card.description[:200]) for card in cards]] = 0
-            if unread := np.flatnonzero(~vectors.any(axis=1)).tolist():
-                vectors[unread] = _word_vectors([cards[at] for at in unread], vectors.shape[1])
-    else:
-        vectors, least = _word_vectors(cards, _BUCKETS), _SAME_WORDS
-    pairs = []
-    for start in range(0, len(vectors), _BLOCK):
-        end = start + _BLOCK
-        cosines = vectors[start:end] @ vectors[:end].T
-        cosines[:, start:] = np.tril(cosines[:, start:], -1)
-        best = zip(cosines.argmax(axis=1).tolist(), cosines.max(axis=1).tolist(), strict=True)
-        pairs += [(twin, at, min(x, 1.0)) for at, (twin, x) in enumerate(best, start) if x >= least]
-    return sorted(pairs, key=lambda pair: -pair[2])
 
 
 def _query_vectors(index: CardIndex, rows: Ints, query: str) -> Vectors | None:
@@ -96,14 +67,6 @@ def _embed(model: Embedder, query: str) -> Vectors | None:
     starts = range(1, len(tokens) - _PHRASE)
     phrases = (tokens[at : at + _PHRASE].sum(axis=0) for at in starts)
     return unit(np.array([tokens.sum(axis=0), *phrases]))
-
-
-def _word_vectors(cards: Sequence[Card], size: int) -> Vectors:
-    vectors = np.zeros((len(cards), size), np.float32)
-    for vector, card in zip(vectors, cards, strict=True):
-        for hashed in map(digest, query_terms(f"{card.name} {card.description}"[:LONGEST_TEXT])):
-            vector[hashed % size] += 1 if hashed > 0 else -1
-    return unit(vectors)
 
 
 def _best(scores: Floats, k: int) -> Ints:

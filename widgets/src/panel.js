@@ -4,6 +4,8 @@
 /** @typedef {import("@anywidget/types").AnyModel<Traits>} Model */
 /** @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Field */
 
+const TYPING_PAUSE = 150; // milliseconds
+
 /** @param {Node} node */
 const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
 
@@ -176,6 +178,13 @@ function render({ model, el }) {
     const card = sourceOf(event, "data-once");
     const edits = fieldsOf(card?.querySelector(".omni-edit") ?? null);
     card?.classList.toggle("omni-edited", edits.some(isEdited));
+  });
+  let typing = 0;
+  root.addEventListener("input", (event) => {
+    const field = sourceOf(event, "data-input");
+    if (!field) return;
+    clearTimeout(typing);
+    typing = setTimeout(() => send(model, field, field.dataset.input ?? ""), TYPING_PAUSE);
   });
   root.addEventListener("keydown", (event) => {
     const field = sourceOf(event, "data-enter");

@@ -1,0 +1,207 @@
+"""`agent.registry`: a registry as one agent uses it, and its widget."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from omni_nb.assets.entries import Entry
+from omni_nb.assets.registry import Registry, redraw
+from omni_nb.core.errors import OmniError
+from omni_nb.core.threads import engine
+from omni_nb.runs.conversation import Conversation
+from omni_nb.runs.trial import Aside, Trial, form_fields, typed_arguments, types_of
+from omni_nb.search.cards import Ranked
+from omni_nb.search.documents import Notice, Progress
+from omni_nb.search.worker import Worker
+from omni_nb.turn.offer import Offer
+from omni_nb.turn.state import Settings
+from omni_nb.views.drawn import Drawn, Surface
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PAGE = 12
+QUICK_TO_INDEX = 300  # assets; a saved drawing does not wait for more to be compared
+SAFETY = {"run": "safe", "ask": "needs approval", "allow": "unsafe, allowed", "deny": "denied"}
+
+_FINISHED_CALLS = """
+SELECT seq, json_extract(data, '$.name'), json_extract(data, '$.outcome') FROM events
+WHERE kind = 'ToolFinished' AND session = ? AND seq > ? AND json_extract(data, '$.agent') = ?
+AND json_extract(data, '$.reused') IS NULL ORDER BY seq"""
+
+
+@dataclass(frozen=True)
+class _Row:
+    entry: Entry
+    label: str
+    safety: str
+    calls: int
+    errors: int
+    in_window: bool
+    ranks: tuple[int | None, ...] = ()  # keyword, vector, fused
+
+
+@dataclass(frozen=True)
+class _Page:
+    rows: list[_Row]
+    number: int  # from 0
+    start: int
+    total: int
+    sizes: dict[str, int]  # of each group that can be shown
+    window_tokens: int
+
+
+class Catalogue(Registry, Drawn):
+    """The agent's `Registry`, with what is in its window and what it has called."""
+
+    _template = "registry"
+    _form_fields, _types_of = staticmethod(form_fields), staticmethod(types_of)
+
+    def __init__(
+        self, settings: Settings, conversation: Conversation, surface: Surface, aside: Aside
+    ) -> None:
+        registry = settings.kit.registry
+        self._finder, self._surfaces = registry._finder, registry._surfaces
+        self._surfaces[id(surface)] = self._surface = surface
+        self._settings, self._conversation, self._aside = settings, conversation, aside
+        self._calls, self._errors, self._counted = Counter[str](), Counter[str](), 0
+        self._offer: Offer | None = None
+        self._surveyor, self._surveyed = Worker(self._survey, self._survey_failed), -1
+        self._progress: Progress | None = None
+        self._notices: dict[str, None] = {}
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each asset. Calls are counted over the session, in turns set aside too."""
+        frame = super().to_frame()
+        window, entries = self._read(self._take_stock), dict(self._entries)
+        frame = frame[frame["called"].isin(entries.keys())]
+        rows = [self._row(entries[name], window) for name in frame["called"]]
+        more = ("safety", "calls", "errors", "in_window")
+        return frame.assign(**{name: [getattr(row, name) for row in rows] for name in more})
+
+    def _repr_html_(self) -> str:
+        with self._holdings.lock:
+            self._holdings.follow_definitions(self._notices.setdefault)
+        if 1 < len(self) <= QUICK_TO_INDEX:
+            self._finder.duplicates(self._note)
+        return self._html()
+
+    def _html(self, **state: Any) -> str:
+        if state.get("live") and self._surveyed != self._version:
+            self._surveyed = self._version
+            self._surveyor.wake()
+        return super()._html(**state)
+
+    def _page(
+        self, group: str, number: int, hits: list[tuple[Entry, Ranked]] | None, live: bool
+    ) -> _Page:
+        window, entries = self._take_stock(), dict(self._entries)
+        groups = {
+            "All": list(entries),
+            "In the window": list(window),
+            "Called": [name for name, _ in self._calls.most_common() if name in entries],
+            "Off": [name for name, entry in entries.items() if not entry.is_on],
+        }
+        # A saved drawing has one page, so it begins with what matters. A widget's rows stay put.
+        names = (
+            groups[group] if live else list(dict.fromkeys([*window, *groups["Called"], *entries]))
+        )
+        ranks = {
+            entry.spec.name: (found.keyword_rank, found.vector_rank, place)
+            for place, (entry, found) in enumerate(hits or (), 1)
+        }
+        names = names if hits is None else [name for name in ranks if name in entries]
+        number = max(min(number, (len(names) - 1) // PAGE), 0)
+        shown = [name for name in names[number * PAGE :][:PAGE] if name in entries]
+        rows = [self._row(entries[name], window, ranks.get(name, ())) for name in shown]
+        sizes = {name: len(members) for name, members in groups.items()}
+        return _Page(rows, number, number * PAGE, len(names), sizes, sum(window.values()))
+
+    def _row(self, entry: Entry, window: dict[str, int], ranks: tuple[Any, ...] = ()) -> _Row:
+        name = entry.spec.name
+        safety = SAFETY[self._settings.rules.verdict(name, entry.asset).action]
+        counts = self._calls[name], self._errors[name]
+        return _Row(entry, self._holdings.label(entry), safety, *counts, name in window, ranks)
+
+    def _take_stock(self) -> dict[str, int]:
+        """Count the newest calls, and give the tokens of each asset that is in the window."""
+        settings, conversation = self._settings, self._conversation
+        since = conversation.session, self._counted, conversation.agent
+        for seq, name, outcome in conversation.journal.rows(_FINISHED_CALLS, *since):
+            self._counted = seq
+            if outcome not in ("denied", "skipped"):
+                self._calls[name] += 1
+                self._errors[name] += outcome != "ok"
+        if self._offer is None or not self._offer.is_of(settings.kit):
+            self._offer = Offer(settings.kit, settings.rules, settings.discovery)
+        budget = conversation.window.budget(settings.model.name, settings.budget)
+        return {tool.name: tool.tokens for tool in self._offer.tools(conversation.window, budget)}
+
+    def _twins(self) -> list[tuple[str, str, float]] | None:
+        """The near-duplicates as last found. None if they have not been sought."""
+        if (pairs := self._finder.last_duplicates) is None:
+            return None
+        label, entries = self._holdings.label, self._entries
+        return [
+            (label(one), label(other), cosine)
+            for one, other, cosine in pairs
+            if entries.get(one.spec.name) is one and entries.get(other.spec.name) is other
+        ]
+
+    def _survey(self) -> None:
+        """What takes too long for a redraw: starting servers, indexing and comparing."""
+        self._notices = {}
+        self._catch_up(lambda text: self._notices.setdefault(text))
+        redraw(self._surface)
+        if len(self) > 1:
+            self._finder.duplicates(self._note)
+        self._progress = None
+        redraw(self._surface)
+
+    def _survey_failed(self, error: Exception) -> None:
+        self._note(Notice(str(error) if isinstance(error, OmniError) else repr(error)))
+
+    def _note(self, news: Progress | Notice) -> None:
+        if isinstance(news, Notice):
+            self._notices.setdefault(news.text)
+        self._progress = news if isinstance(news, Progress) and news.stage == "progress" else None
+        redraw(self._surface)
+
+    def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
+        value, trial, state["problem"] = fields.get("value", ""), state.get("trial"), ""
+        try:
+            if action == "search":
+                self._show_hits(fields.get("query", ""), state)
+            elif action == "group":
+                state.update(group=value, page=0, hits=None)
+            elif action == "page":
+                state["page"] = int(value)
+            elif action == "choose":
+                state["chosen"] = "" if state.get("chosen") == value else value
+            elif action in ("enable", "disable") and value in self._entries:
+                with self._changing() as holdings:
+                    holdings.switch(value, action == "enable")
+            elif action == "try" and value in self._entries:
+                self._try(value, fields, state)
+            elif action in ("approve_try", "deny_try") and trial:
+                engine().call_soon_threadsafe(trial.decide, value, action == "approve_try")
+            elif action == "stop_try" and trial:
+                trial.cancel()
+        except OmniError as error:
+            state["problem"] = str(error)
+
+    def _show_hits(self, query: str, state: dict[str, Any]) -> None:
+        state["query"] = query
+        hits = self._finder.search(query, PAGE, None, self._note) if query.strip() else None
+        self._progress = None
+        if state["query"] == query:  # or more has been typed meanwhile
+            state.update(hits=hits, page=0)
+
+    def _try(self, name: str, fields: dict[str, str], state: dict[str, Any]) -> None:
+        arguments = typed_arguments(self._entries[name].spec.parameters, fields)
+        if earlier := state.get("trial"):
+            earlier.cancel()
+        state["trial"] = trial = Trial(name, arguments, self._conversation.tell_watchers)
+        trial.start(self._settings, self._aside)
