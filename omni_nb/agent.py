@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
-import queue
 import sys
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from omni_nb.assets.kit import Kit
 from omni_nb.assets.registry import Registry
@@ -23,16 +21,15 @@ from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.calls import Decision
 from omni_nb.core.errors import OmniError
-from omni_nb.core.host import Host, Manner, Screen
+from omni_nb.core.host import Host, Screen
 from omni_nb.core.messages import Json, Message
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
-from omni_nb.core.threads import Caller, read_on_engine
+from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import to_json
 from omni_nb.gate.approval import Approver, checked
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.branch import Branch
-from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Mode, digest
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
@@ -40,11 +37,11 @@ from omni_nb.runs.approvals import Approvals
 from omni_nb.runs.catalogue import Catalogue
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.delegation import Plan, SubAgent
-from omni_nb.runs.driver import Driver, astream, stop_replaced
+from omni_nb.runs.driver import astream
 from omni_nb.runs.history import History
+from omni_nb.runs.launcher import Launcher
 from omni_nb.runs.mapping import Mapper
 from omni_nb.runs.memory import Memory
-from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
 from omni_nb.runs.options import (
     check_settings,
     checked_mode,
@@ -57,16 +54,14 @@ from omni_nb.runs.run import Run
 from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
 from omni_nb.turn.offer import Discovery, Offer
-from omni_nb.turn.state import Scope, Settings, enclosing_scope
+from omni_nb.turn.state import Settings
 from omni_nb.views.drawn import Surface
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Way = Literal["run", "arun", "stream", "astream", "start"]
 
-
-class Agent:
+class Agent(Launcher):
     """A model with tools and a conversation.
 
     Args:
@@ -152,7 +147,7 @@ class Agent:
         self._archive = chosen_archive(archive, self._embedder)
         self._shared = Shared()
         self._surface = Surface(_host)
-        self._runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+        self._runs = weakref.WeakValueDictionary()
         journal = _host_journal() if session is None else Journal(session_path(session))
         kept_as = journal.path.stem if journal.path else new_id()
         self._join(Branch.newest(journal, kept_as), kept_as)
@@ -213,9 +208,8 @@ class Agent:
         replay: Mode | None = None,
     ) -> Iterator[e.Event]:
         """Take a turn, yielding its events. Leaving the loop early stops it."""
-        yield from self._new(
-            "stream", Question(prompt, output, files, cells, key, replay)
-        ).blocking()
+        question = Question(prompt, output, files, cells, key, replay)
+        yield from self._new("stream", question).blocking()
 
     def astream(
         self,
@@ -228,9 +222,8 @@ class Agent:
         replay: Mode | None = None,
     ) -> AsyncIterator[e.Event]:
         """`stream`, for async code."""
-        return astream(
-            partial(self._new, "astream", Question(prompt, output, files, cells, key, replay))
-        )
+        question = Question(prompt, output, files, cells, key, replay)
+        return astream(partial(self._new, "astream", question))
 
     def start(
         self,
@@ -243,9 +236,7 @@ class Agent:
         replay: Mode | None = None,
     ) -> Run:
         """Begin a turn in the background. See `run.wait`, `run.cancel` and `agent.send`."""
-        driver = self._new("start", Question(prompt, output, files, cells, key, replay))
-        driver.start()
-        return driver.occasion.run
+        return self._start(Question(prompt, output, files, cells, key, replay))
 
     def map(
         self,
@@ -268,16 +259,11 @@ class Agent:
         settings, wanted = self._settings(), None if output is None else Output.of(output)
         assets = [entry.spec.schema for entry in settings.kit.registry._entries.values()]
         setup = [self._asked_for, settings.instructions, assets, wanted and wanted.wanted]
-        mode: Mode = (
-            "frozen" if self._replay == "frozen" else "off"
-        )  # or a failure would be replayed
+        # Not "auto", which would replay a failure.
+        mode: Mode = "frozen" if self._replay == "frozen" else "off"
 
         def start(text: str, key: str, screen: Screen) -> Run:
-            driver = self._blank()._new(
-                "start", Question(text, output, key=key, replay=mode), screen
-            )
-            driver.start()
-            return driver.occasion.run
+            return self._blank()._start(Question(text, output, key=key, replay=mode), screen)
 
         journal, mark = self._conversation.journal, digest(to_json(setup).encode(errors="replace"))
         return Mapper(start, journal, mark, wanted, prompt, concurrency, resume).over(inputs)
@@ -334,7 +320,7 @@ class Agent:
 
     def _like(self, **changes: Any) -> Agent:
         """A new agent with this one's options and shared objects."""
-        options = self._options | {"model": self.model} | changes
+        options: dict[str, Any] = {**self._options, "model": self.model, **changes}
         if "assets" not in changes:
             registry = self._base.kit.registry  # one that was passed in has its own embedder
             options["assets"] = registry._copy(changes.get("embedder", registry._embedder))
@@ -360,9 +346,7 @@ class Agent:
         """Start a turn with other settings, which does not join the history."""
         blank = self._blank()
         blank._base, blank.model = settings, settings.model
-        driver = blank._new("start", Question(prompt, replay="off"), screen)
-        driver.start()
-        return driver.occasion.run
+        return blank._start(Question(prompt, replay="off"), screen)
 
     def _seed(self, messages: Sequence[Message]) -> None:
         """Take what a user and an assistant have said elsewhere as the history."""
@@ -401,17 +385,6 @@ class Agent:
         turns = len(self._conversation.branch.turns)
         return f"<Agent {self.name} on {self.model.name}, turns: {turns}>"
 
-    def _settings(self) -> Settings:
-        """The options for a turn that starts now, when shared objects are as they are now."""
-        secrets.remember_environment()  # a cell may have set a key since the agent was made
-        return replace(
-            self._base,
-            instructions="\n\n".join(
-                filter(None, [self._base.instructions, self._shared.describe()])
-            ),
-            kit=self._shared.equip(self._base.kit),
-        )
-
     def _as_asset(self) -> SubAgent:
         return SubAgent(self.name, self.description, self._settings, self._conversation.memory)
 
@@ -433,92 +406,10 @@ class Agent:
             epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
         return replace(window, epoch=epoch)
 
-    def _run_of(self, turn: str) -> Run:
-        def find() -> Run:
-            conversation = self._conversation
-            conversation.refresh()
-            latest, run = conversation.latest, self._runs.get(turn)
-            record = latest if latest and latest.id == turn else None
-            if run and (record is None or run._record is record):
-                return run
-            settings = replace(self._base, kit=self._shared.equip(self._base.kit))
-            return self._make_run(record or conversation.record_of(turn), settings)
-
-        return read_on_engine(find)
-
-    def _make_run(self, record: TurnRecord, settings: Settings) -> Run:
-        run = Run(record, settings, self._surface, self._conversation.sent_log)
-        self._runs[record.id] = run
-        return run
-
-    def _new(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
-        output = None if question.output is None else Output.of(question.output)
-        started = question.started(self.model, output, _host())
-        scope, mode = enclosing_scope(), checked_mode(question.replay or self._replay)
-        opening: Opening = partial(new_turn, started)
-        if scope:
-            opening = partial(inside_tool, scope, started)
-        run = self._make_run(TurnRecord(new_id()), replace(self._base, output=output))
-        return self._drive(way, opening, run, mode, scope, question.key, screen)
-
-    def _resumed(self, way: Way, screen: Screen | None = None) -> Driver:
-        latest = self._conversation.latest
-        if latest is None:
-            raise OmniError("There is no turn to resume. Use the session= that the run had.")
-        run = self._run_of(latest.id)
-        if run._settings.output is None and latest.started and latest.started.output is not None:
-            # The type stayed in the process that began the turn, but its schema is journalled.
-            run._settings = replace(run._settings, output=Output.of(latest.started.output))
-        # A frozen run that waited must not go live when it is resumed.
-        mode = run._mode or self._replay
-        return self._drive(way, resumed_turn, run, mode, enclosing_scope(), screen=screen)
-
-    def _drive(
-        self,
-        way: Way,
-        opening: Opening,
-        run: Run,
-        mode: Mode,
-        scope: Scope | None,
-        key: str | None = None,
-        screen: Screen | None = None,
-    ) -> Driver:
-        host, outer = _host(), scope.turn if scope else None
-        cell = host.cell()
-        origin = cell.origin if cell else e.Origin(kernel=_PROCESS)
-        origin = replace(origin, kernel=_PROCESS, key="" if key is None else str(key))
-        if not outer:
-            stop_replaced(origin, self._conversation)
-        caller = Caller(
-            inbox=queue.SimpleQueue() if way in ("run", "stream") else None,
-            loop=asyncio.get_running_loop() if way in ("arun", "astream") else None,
-            depth=outer.caller.depth + 1 if outer else 0,
-        )
-        run._settings = settings = replace(self._settings(), output=run._settings.output)
-        streamed = way in ("stream", "astream")
-        manner: Manner = "streamed" if streamed else "background" if way == "start" else "waited"
-        screen = screen or (Screen() if outer else host.screen(run, manner))
-        run._mode = mode
-        run._drawn_in = None if streamed or outer else cell
-        occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
-        return Driver(opening, occasion, stream=streamed)
-
-    @staticmethod
-    def _block(driver: Driver) -> Run:
-        try:
-            for _ in driver.blocking():
-                pass
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt("Stopped. What had finished is kept.") from None
-        return driver.occasion.run
-
 
 def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
     return Agent(**options)._blank().run(prompt, output=output, files=files)
-
-
-_PROCESS = new_id()
 
 
 def _host() -> Host:

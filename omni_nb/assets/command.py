@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from omni_nb.assets.process import SECONDS, Launcher, are_texts
 from omni_nb.assets.results import Described
@@ -159,7 +160,7 @@ def checked_args(arguments: Json, *other_names: str) -> list[str]:
 
 
 def _argv(program: object) -> list[str]:
-    given = program if isinstance(program, list | tuple) else [program]
+    given: Iterable[Any] = program if isinstance(program, list | tuple) else [program]
     argv = [os.fspath(each) if isinstance(each, os.PathLike) else each for each in given]
     if not (argv and are_texts(argv) and argv[0].strip()):
         raise OmniError('A Command takes a program, such as "git" or ["git", "-C", "repo"].')

@@ -38,6 +38,7 @@ def add_parser(commands: Commands) -> None:
     add("--path", metavar="FOLDER", help="a copy of GAIA, or a task file's attachments")
     add("--limit", type=count, metavar="N", help="only the first N tasks")
     add("--scorer", metavar="MODULE:NAME", help="a function of the answer and the truth")
+    add("--extract", metavar="MODULE:NAME", help="a function from the reply to the answer")
     add("--prompt", metavar="TEXT", help="the text round each question, which goes at {}")
     add = parser.add_argument_group("running").add_argument
     add("--concurrency", type=count, metavar="N", help="tasks at once; default: 4")
@@ -77,6 +78,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.floor is not None and all(task.truth is None for task in tasks):
         raise OmniError("These tasks' answers are hidden, so --floor has nothing to check.")
     scorer = import_named(arguments.scorer, Path.cwd()) if arguments.scorer else evals.score
+    extract = arguments.extract and import_named(arguments.extract, Path.cwd())
     make_agent = _maker(arguments)
     tell(f"Results go to {out}")
     with _log_to_stderr():
@@ -92,6 +94,7 @@ def main(arguments: argparse.Namespace) -> int:
             budget=arguments.budget,
             approver=arguments.approve and partial(_approve, arguments.approve),
             prompt=arguments.prompt,
+            extract=extract or evals.extract_answer,
             scorer=scorer,
             retry_errors=arguments.retry_errors,
         )

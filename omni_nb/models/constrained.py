@@ -24,7 +24,7 @@ from omni_nb.core.messages import (
 )
 from omni_nb.core.model import Deltas, Model
 from omni_nb.core.tokens import to_json
-from omni_nb.models.local.keywords import fitting_tool, follows_up, offered
+from omni_nb.models.local.keywords import answering, fitting_tool, follows_up, offered
 from omni_nb.models.wire import replayable_arguments
 
 _TOOL = "x-tool"  # marks a schema as the arguments of the tool that it names
@@ -96,6 +96,9 @@ def adapt(request: Request) -> Request:
         last = tools.get(previous.tool)
         if not tool and last and follows_up(turn.question, last):
             tool = last
+        facts = "" if tool or request.schema else answering(turn.question, _recalled(request))
+        if facts:  # among a dozen near misses, a small model picks the wrong one
+            return _put_into_words(request.system, _GENERIC_ANSWERS, turn.question, facts)
         if not tool or request.must_answer:
             return _plain_chat(request)
         return _ask_for_call(request.system, tool, turn.question, previous)
@@ -131,6 +134,13 @@ def _turns(messages: Iterable[Message]) -> list[_Turn]:
             turns[-1].calls += message.calls
             turns[-1].answer = message.text
     return turns
+
+
+def _recalled(request: Request) -> list[str]:
+    """What memory brought back for the last question, without the labels."""
+    block = request.messages[-2].text if len(request.messages) > 1 else ""
+    lines = block.splitlines()[1:] if block.startswith(RECALLED) else []
+    return [line.partition("] ")[2] for line in lines]
 
 
 def _ask_for_call(system: str, tool: ToolSpec, question: str, previous: _Turn) -> Request:
@@ -190,10 +200,16 @@ def _ask_for_answer(system: str, tool: ToolSpec | None, turn: _Turn, previous: _
         examples, outcome = [_GENERIC_FAILURE], f"Error: {outcome.removeprefix('Error: ')}"
     elif tool and follows_up(turn.question, tool) and (last_use := previous.use_of(tool)):
         examples.append(last_use)  # it names the subject that the question leaves out
+    return _put_into_words(system, examples, turn.question, outcome)
+
+
+def _put_into_words(
+    system: str, examples: Iterable[Example], question: str, outcome: str
+) -> Request:
     shown = ((f"{e.prompt}\nResult: {e.result}", e.answer) for e in examples)
     return Request(
         _joined(system, "Answer the question in one sentence that states the result."),
-        _chat(shown, f"{turn.question}\nResult: {outcome}"),
+        _chat(shown, f"{question}\nResult: {outcome}"),
     )
 
 

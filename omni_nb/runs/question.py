@@ -31,7 +31,7 @@ class Question:
 
     def started(self, model: Model, output: Output | None, host: Host) -> TurnStarted:
         cells = host.recent_cells(self.cells) if self.cells else ""
-        parts = (cells, checked_prompt(self.prompt), output and output.request)
+        parts = (cells, checked_prompt(self.prompt), output.request if output else "")
         message = Message("user", "\n\n".join(filter(None, parts)))
         if self.files:
             from omni_nb.models.files import with_files

@@ -7,24 +7,21 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from omni_nb.context.forgetting import erase
 from omni_nb.context.shelf import Shelf, _Source, hit_of
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.journal.store import Journal, home
+from omni_nb.runs.launcher import Launcher
 from omni_nb.search.documents import passages
-
-if TYPE_CHECKING:
-    from omni_nb.agent import Agent
 
 
 def every_session() -> list[Path]:
     return sorted((home() / "sessions").glob("*.sqlite"))
 
 
-def close(agent: Agent) -> None:
+def close(agent: Launcher) -> None:
     """Let go of a session's files now. Garbage collection would, but at no set time."""
     shelf = agent._conversation.shelf
     if shelf.is_indexed:

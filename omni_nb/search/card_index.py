@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -183,7 +184,7 @@ class CardIndex:
         if self._keywords.pending:
             self._build()
         keys = np.fromiter(self._rows, np.int64, len(self._rows))
-        cards = {"keys": keys, "vectors": self._vectors[: len(keys)]}
+        cards: dict[str, Any] = {"keys": keys, "vectors": self._vectors[: len(keys)]}
         return {"cards": cards, "words": self._keywords.arrays(), "graph": self._graph.arrays()}
 
     def _restore(self, saved: Arrays) -> None:

@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 Vectors = NDArray[np.float32]
 
 _LEAST_BREADTH = 100  # hnswlib's default of 10 loses a tenth of the neighbours
-_FEW = 1000  # comparing this many vectors one by one beats walking the graph to find them
+# Vectors that are few, and rare in the graph, are compared one by one: a walk seldom meets one.
+_FEW, _RARE = 1000, 10
 
 
 class VectorIndex:
@@ -119,7 +120,7 @@ class VectorIndex:
             pool = self._labels_of.keys() if among is None else self._labels_of.keys() & among
             if not (k := min(k, len(pool))):
                 return []
-            if among is None or len(pool) > _FEW:
+            if among is None or len(pool) > min(_FEW, len(self._labels_of) // _RARE):
                 accept = None if among is None else pool.__contains__
                 with suppress(RuntimeError):  # the walk reached fewer than k
                     found, distances = self._graph.knn_query(vector, k, filter=accept)

@@ -181,8 +181,8 @@ class _Roster:
     ) -> Agent:
         if "assets" in options:
             raise OmniError("A team has no assets of its own. Give them to a member.")
-        fixed = {"assets": self._registry, "discovery": "static"}
-        return Agent(Plan(title, next_step), **{"name": "team"} | options | fixed)
+        options = {"name": "team", **options, "assets": self._registry, "discovery": "static"}
+        return Agent(Plan(title, next_step), **options)
 
 
 def _request(turn: Turn) -> str:

@@ -159,7 +159,7 @@ def test_a_process_pool_takes_a_closure_and_its_loss_is_no_tasks_failure():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         with pytest.raises(OmniError, match="cannot be sent to a worker"):
             evals.run(lambda: lock, sums(1), executor=pool)
-        with pytest.raises(OmniError, match="The executor failed.*run this again"):
+        with pytest.raises(OmniError, match=r"The executor failed.*run this again"):
             evals.run(make, sums(4), out="run", executor=pool)
     assert list(evals.load("run").to_frame().correct) == [True, True]
     assert evals.run(scripted, sums(4), out="run").accuracy == 1

@@ -87,7 +87,7 @@ def test_numbers_and_lists_become_the_text_that_was_meant():
 
 def test_columns_and_sheets_can_be_named():
     path = saved("tasks.csv", "Frage;Antwort\nWo?;Hier")
-    with pytest.raises(OmniError, match="No column has the question.*Frage, Antwort"):
+    with pytest.raises(OmniError, match=r"No column has the question.*Frage, Antwort"):
         evals.load_tasks(path)
     named = evals.load_tasks(path, columns={"question": "Frage", "truth": "Antwort"})
     assert named == [Task("1", "Wo?", "Hier")]
@@ -132,7 +132,7 @@ def test_a_bad_file_gets_its_name_and_the_cause(name, content, cause):
 @pytest.mark.parametrize(("value", "pattern"), [(0.45, "0%"), (datetime(2031, 1, 2), "d-mmm")])
 def test_an_answer_that_excel_has_converted_is_refused(value, pattern):
     book = workbook([["question", "answer"], ["a", value]], formats={"B2": pattern})
-    with pytest.raises(OmniError, match="row 2.*Format the column as text"):
+    with pytest.raises(OmniError, match=r"row 2.*Format the column as text"):
         evals.load_tasks(book)
 
 

@@ -46,7 +46,8 @@ def reply(body):
     return ["Working on it.", call("count", to=9), call("nap"), call("helper", task="Count."),
             mailing, waiting]
 
-helper = omni.Agent(ScriptedModel({"": [call("count", to=5), "Five."]}), name="helper", assets=[count])
+counting = ScriptedModel({"": [call("count", to=5), "Five."]})
+helper = omni.Agent(counting, name="helper", assets=[count])
 agent = omni.Agent(
     ScriptedModel(reply, delay=0.001),
     assets=[count, nap, mail, helper, omni.Command("sleep")],

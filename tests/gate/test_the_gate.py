@@ -1,4 +1,4 @@
-"""Our own suite on the real local model. A change that breaks one of its three skills fails here."""
+"""Our own suite on the real local model. Breaking any of three skills fails here."""
 
 import re
 

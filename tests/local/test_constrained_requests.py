@@ -6,7 +6,7 @@ import pytest
 
 from omni_nb.assets.function import tool
 from omni_nb.assets.registry import Registry
-from omni_nb.core.messages import REPAIR, Message, Request, ToolCall, ToolSpec
+from omni_nb.core.messages import RECALLED, REPAIR, Message, Request, ToolCall, ToolSpec
 from omni_nb.core.output import Output
 from omni_nb.models.constrained import adapt
 
@@ -139,3 +139,23 @@ def test_a_tool_that_is_shown_is_used_and_not_searched_for():
     for question, name in [("Search and find the weather", "weather"), ("Find a poem", None)]:
         request = adapt(Request(SYSTEM, (Message("user", question),), tools))
         assert (request.schema or {}).get("x-tool") == name
+
+
+@pytest.mark.parametrize(
+    ("question", "result"),
+    [
+        ("Where is the spare key?", "The spare key is in the shed. The spare key is now upstairs."),
+        ("How old is the shed roof?", None),
+        ("Write a poem on the spare key.", None),
+    ],
+)
+def test_only_the_recalled_statements_that_answer_a_question_are_its_result(question, result):
+    lines = [
+        "[m1 user] The spare key is in the shed.",
+        "[m2 user] Where is the spare key?",
+        "[n1] The car key is lost.",
+        "[m9 user] The spare key is now upstairs.",
+    ]
+    block = "\n".join([RECALLED, *lines])
+    wanted = f"{question}\nResult: {result}" if result else f"{block}\n\n{question}"
+    assert adapted(block, question).messages[-1].text == wanted

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -24,7 +25,7 @@ def examples(page, *, runnable):
     parsed = tokens(page)
     return [
         token.content
-        for before, token in zip(parsed, parsed[1:], strict=False)
+        for before, token in pairwise(parsed)
         if token.info == "python" and before.content.startswith(NOT_RUN) != runnable
     ]
 
@@ -55,9 +56,7 @@ def test_examples_that_need_a_key_or_a_server_use_names_that_exist(page):
 
 def anchors(page):
     parsed = tokens(page)
-    titles = (
-        b.content for a, b in zip(parsed, parsed[1:], strict=False) if a.type == "heading_open"
-    )
+    titles = (b.content for a, b in pairwise(parsed) if a.type == "heading_open")
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 

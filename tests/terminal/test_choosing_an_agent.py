@@ -114,9 +114,7 @@ def test_a_config_reaches_every_kind_of_asset_relative_to_itself(omni_nb, monkey
 def test_a_config_loads_an_mcp_file_and_a_remote_agent():
     Path("mcp.json").write_text('{"mcpServers": {"kettle": {"command": "kettle"}}}')
     with Provider() as unused:
-        text = (
-            f'[agents.a]\nmcp = ["mcp.json"]\nremote = [{{url = "{unused.url}", name = "far"}}]'
-        )
+        text = f'[agents.a]\nmcp = ["mcp.json"]\nremote = [{{url = "{unused.url}", name = "far"}}]'
         server, remote = configured(text)().registry._holdings.sources
     assert (type(server), type(remote)) == (omni.MCP, omni.RemoteAgent)
 

@@ -56,6 +56,14 @@ def fitting_tool(question: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
+def answering(question: str, statements: Sequence[str]) -> str:
+    """The statements that have the most of a question's telling words, if that is most of them."""
+    asked = _keywords(question) if question.rstrip().endswith(("?", "？")) else set()
+    shared = {x: len(asked & _keywords(x)) for x in statements if not x.endswith(("?", "？"))}
+    most = max(shared.values(), default=0)
+    return " ".join(x for x in shared if shared[x] == most) if 2 * most > len(asked) else ""
+
+
 def follows_up(question: str, tool: ToolSpec) -> bool:
     """Whether this asks for the tool's last call again with another value, as "And in 2024?"."""
     names = tool.parameters.get("properties", ())
