@@ -11,14 +11,14 @@ BENCH := .venv-bench/bin/python -m evaluation
 # hnswlib is compiled here. Without this, it can crash on any other processor.
 export HNSWLIB_NO_NATIVE := 1
 
-.PHONY: lab test test-all lint lint-widgets notebooks bench
+.PHONY: lab test test-all lint lint-widgets notebooks reference bench
 .NOTPARALLEL:
 
 lab: .venv/.lab
 	$(BIN)/omni-nb lab notebooks $(LAB_OPTIONS)
 
 test: lint .venv/ipykernel6
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	$(KEYLESS) $(NBVAL) notebooks
 
 test-all: test
@@ -41,11 +41,24 @@ lint-widgets:
 
 notebooks: .venv/.dev
 	$(KEYLESS) $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
-		--ExecutePreprocessor.record_timing=False notebooks/[0-9]*.ipynb
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
+		notebooks/[0-9]*.ipynb
+	# A widget's output is an error box to a reader with no kernel.
+	$(BIN)/jupyter nbconvert --to notebook --inplace \
+		--TagRemovePreprocessor.remove_all_outputs_tags=live notebooks/[0-9]*.ipynb
+
+reference: .venv/.dev
+	$(BIN)/python -m tests.support.surface
 
 bench: .venv-bench/.ready
 	$(BENCH).overhead
+	$(BENCH).drawing
+	$(BENCH).growth
 	$(BENCH).small_model
+	$(BENCH).gate --whole
+	$(BENCH).serving
+	$(BENCH).results_loading
+	$(BENCH).tool_search $(if $(TOOL_SEARCH),--data "$(TOOL_SEARCH)")
 	$(BENCH).live_data
 	$(BENCH).jupyter
 	$(BENCH).memory $(if $(LOCOMO),--locomo "$(LOCOMO)")

@@ -41,13 +41,19 @@ def recall_rows(data: Path | None) -> Iterator[Row]:
 
 
 def window_rows() -> Iterator[Row]:
-    chat = planted.Chat()
-    for prompt, reply in planted.conversation():
-        chat.say(prompt, reply)
-    share = chat.share_extending()
-    yield Row("Requests that extend the previous one unchanged", "90%", "95%", f"{share:.1%}")
-    found = len(planted.FACTS) - len(chat.missed())
-    yield Row("Planted facts in the request, of 20", "18", "", str(found))
+    shares, found, again = [], [], []
+    for seed in range(5):
+        chat = planted.Chat()
+        for prompt, reply in planted.conversation(seed=seed):
+            chat.say(prompt, reply)
+        shares.append(chat.share_extending())
+        found.append(str(len(planted.FACTS) - len(chat.missed())))
+        chat.change_the_subject()
+        again.append(str(len(planted.FACTS) - len(chat.missed())))
+    share = f"{mean(shares):.1%}"
+    yield Row("Requests that extend the previous one unchanged", "90%", "95%", share)
+    yield Row("Planted facts in the request, of 20, in five orders", "18", "", ", ".join(found))
+    yield Row("The same, asked again 100 turns later", "18", "", ", ".join(again))
 
 
 def scale_rows(folder: Path) -> Iterator[Row]:

@@ -223,6 +223,12 @@ class Chat:
         """Ask about every fact, and return the questions whose requests went without it."""
         return [f.question for f in FACTS if not f.is_in(self.say(f.question).requests[0])]
 
+    def change_the_subject(self) -> None:
+        """Push out of the window whatever the questions brought back."""
+        chance = random.Random(1)
+        for _ in range(100):
+            self.say(*small_talk(chance))
+
     def share_extending(self) -> float:
         """The share of steps whose request begins with all of the one before, as caches need."""
         steps = [body for body in self.model.requests if not _is_distilling(body)]

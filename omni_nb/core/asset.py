@@ -39,9 +39,9 @@ class Asset(ABC):
     timeout: float | None = None
     capabilities: frozenset[Capability] = frozenset()
     examples: tuple[Example, ...] = ()
-    lives_in_kernel: bool = False  # its effects are gone after a restart
+    _lives_in_kernel: bool = False  # its effects are gone after a restart
     # In a replay a safe call runs again, unless the replay is frozen. These two overrule that.
-    on_replay: Literal["reuse", "always run"] | None = None
+    _on_replay: Literal["reuse", "always run"] | None = None
     _delegates: bool = False  # a call is a turn of another agent, which can wait and be resumed
     _only_routes: bool = False  # it only leads to other assets, so no allow-list need name it
     _hands_over: bool = False  # a call ends the turn

@@ -107,7 +107,7 @@ def adapt(request: Request) -> Request:
     if tool and turn.deserves_retry and not request.must_answer:
         return _ask_again(_ask_for_call(request.system, tool, turn.question, previous), tool, turn)
     if request.schema is not None:
-        return _plain_chat(request)
+        return _ask_for_typed_answer(request, turn)
     return _ask_for_answer(request.system, tool, turn, previous)
 
 
@@ -201,6 +201,19 @@ def _ask_for_answer(system: str, tool: ToolSpec | None, turn: _Turn, previous: _
     elif tool and follows_up(turn.question, tool) and (last_use := previous.use_of(tool)):
         examples.append(last_use)  # it names the subject that the question leaves out
     return _put_into_words(system, examples, turn.question, outcome)
+
+
+def _ask_for_typed_answer(request: Request, turn: _Turn) -> Request:
+    """The arguments are left out, or a small model gives one of them as the answer."""
+    shown = (
+        (f"{e.prompt}\nResult: {e.result}", json.dumps({"answer": e.result}))
+        for e in _GENERIC_ANSWERS
+    )
+    return Request(
+        _joined(request.system, "State the result as JSON."),
+        _chat(shown, f"{turn.question}\nResult: {turn.results[-1].text}"),
+        schema=request.schema,
+    )
 
 
 def _put_into_words(

@@ -56,7 +56,7 @@ class ResponsesModel(WireModel):
         )
         if items := self.native(message).get("items"):
             return [item | next(calls) if _is_call(item) else item for item in items]
-        said = [{"role": "assistant", "content": message.text}]
+        said = [{"type": "message", "role": "assistant", "content": message.text}]
         return [*(said if message.text or not message.calls else []), *calls]
 
     def _content(self, message: Message) -> str | list[Json]:

@@ -51,9 +51,10 @@ class NotebookHost(Host):
 
     def widget(self, view: Drawn | Agent) -> Panel:
         live = Chat(self._clicks, view) if isinstance(view, Agent) else _Viewer(self._clicks, view)
-        self._watch(view._surface.watchers, live.update)
-        panel = live.panel
+        panel = live.panel  # before any event can arrive, or its redraw would make a second one
         panel.streaming = ""
+        self._watch(view._surface.watchers, live.update)
+        live.refresh()  # for what happened meanwhile
         return panel
 
     def _watch(self, watchers: list[Any], update: Any) -> None:

@@ -28,7 +28,7 @@ MOST_NESTED = 8
 class SubAgent(Asset):
     kind = "agent"
     _delegates = True
-    on_replay = "always run"  # its own steps are replayed, each by the usual rules
+    _on_replay = "always run"  # its own steps are replayed, each by the usual rules
 
     def __init__(
         self, name: str, description: str, settings: Callable[[], Settings], memory: Recall

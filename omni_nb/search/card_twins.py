@@ -51,6 +51,7 @@ def _vectors(index: CardIndex, rows: Ints, cards: Sequence[Card]) -> tuple[Vecto
 def _word_vectors(cards: Sequence[Card], size: int) -> Vectors:
     vectors = np.zeros((len(cards), size), np.float32)
     for vector, card in zip(vectors, cards, strict=True):
-        for hashed in map(digest, query_terms(f"{card.name} {card.description}"[:LONGEST_TEXT])):
+        text = f"{card.name.replace('_', ' ')} {card.description}"  # a whole name is never shared
+        for hashed in map(digest, query_terms(text[:LONGEST_TEXT])):
             vector[hashed % size] += 1 if hashed > 0 else -1
     return unit(vectors)

@@ -21,7 +21,7 @@ RETURNS = (
 
 
 class PythonTool(Tool):
-    lives_in_kernel = True
+    _lives_in_kernel = True
 
     def __init__(self, objects: Objects | None = None, timeout: float | None = None) -> None:
         super().__init__(

@@ -35,7 +35,7 @@ _SET_UP = "get_ipython().run_line_magic('xmode', 'Plain')"
 class RemotePython(Tool):
     """Each has a kernel and a folder of its own, so that one task cannot see another's."""
 
-    lives_in_kernel = True
+    _lives_in_kernel = True
 
     def __init__(
         self, url: str, token: str | None, folder: str | Path | None, seconds: float | None

@@ -41,7 +41,7 @@ GONE = "The next call starts a new kernel, without the variables."
 
 
 class SeparatePython(Tool):
-    lives_in_kernel = True
+    _lives_in_kernel = True
 
     def __init__(self, seconds: float | None, folder: str | Path | None = None) -> None:
         for module in ("jupyter_client", "ipykernel"):

@@ -91,7 +91,14 @@ def as_table(frame: Any) -> Any:
     columns = [pd.Series(level, copy=False) for level in levels]
     columns += [column for _, column in plain.items()]
     readable = [each.astype("string") if needs_text(each.dtype) else each for each in columns]
-    return pd.DataFrame(dict(zip(column_names(frame), readable, strict=True)), copy=False)
+    table = pd.DataFrame(dict(zip(column_names(frame), readable, strict=True)), copy=False)
+    kinds = {getattr(dtype, "storage", dtype.name) for dtype in table.dtypes}
+    if "pyarrow" in kinds and "object" not in kinds:  # Arrow refuses a column of mixed objects
+        import pyarrow
+
+        # From pandas, DuckDB would make a Python object of each text that Arrow holds.
+        return pyarrow.Table.from_pandas(table, preserve_index=False)
+    return table
 
 
 def as_table_code(frame: Any, variable: str) -> str:

@@ -82,7 +82,7 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
         turn.writer.decide(call, Decision(False, refusal), "policy")
         _answer_denied(turn, call, refusal)
         return None
-    frozen = turn.replay.mode == "frozen" and asset.on_replay != "always run"
+    frozen = turn.replay.mode == "frozen" and asset._on_replay != "always run"
     if frozen and (verdict.action == "run" or call.decided):
         raise frozen_miss(f"this call to {call.call.name}")
     return _Ready(call, asset, verdict)
@@ -92,7 +92,7 @@ def _answer_from_record(turn: Turn, call: CallRecord) -> bool:
     if not call.reply.replayed and turn.replay.mode != "frozen":
         return False
     entry = turn.settings.kit.entry(call.call.name)
-    rule = entry and entry.asset.on_replay
+    rule = entry and entry.asset._on_replay
     wanted = rule == "reuse" or (turn.replay.mode == "frozen" and rule != "always run")
     found = turn.replay.result(call) if wanted else None
     if found is None or (found.waited and not call.decided):
@@ -204,7 +204,7 @@ async def _run(turn: Turn, ready: _Ready) -> None:
         arguments=call.arguments,
         call_id=call.call.id,
         unsafe=unsafe,
-        kernel=turn.replay.origin.kernel if asset.lives_in_kernel else "",
+        kernel=turn.replay.origin.kernel if asset._lives_in_kernel else "",
         key=fingerprint(call) if unsafe else "",
         delegates=asset._delegates,
         hands_over=asset._hands_over,

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import time
+from dataclasses import replace
+from datetime import date
 
 from omni_nb.context import quotes
+from omni_nb.context.variety import CANDIDATES, varied
 from omni_nb.context.window import Entry
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -26,7 +29,7 @@ LONGEST_RESULT = 0.5
 CLIPPED = 0.2
 RECALL = 0.1
 
-RECALLED_HITS, MOST_RECALLED = 10, 1500
+MOST_RECALLED = 1500
 SHORTEST_CLIP = 60  # characters
 LEAST_ROOM = 50  # tokens for the messages
 
@@ -166,15 +169,16 @@ def _best_matches(turn: Turn) -> str:
     assert started
     here = {x.seq for x in window.queue if not x.whole} | {pin._seq for pin in turn.pins}
     question = started.prompt or started.message.text
-    hits = turn.memory.search(question, 2 * RECALLED_HITS, wait=False, without=here | {started.seq})
+    hits = turn.memory.search(question, CANDIDATES, wait=False, without=here | {started.seq})
     free = turn.uncorrected(max(turn.budget - window.tokens(), turn.budget // 25))
     room = min(turn.uncorrected(int(turn.budget * RECALL)), MOST_RECALLED, free) - 25
     shown = "\n".join(entry.message.text for entry in window.queue if not entry.number)
     distinct = list({hit.text: hit for hit in reversed(hits) if hit.text != question}.values())
     distinct.sort(key=hits.index)
     chosen = {}
-    for hit in distinct[:RECALLED_HITS]:
-        line = quotes.quote(hit, max(room // 2, 20))
+    for hit in varied(distinct):
+        is_of_today = hit.time and hit.time.date() == date.today()  # a date costs six tokens
+        line = quotes.quote(replace(hit, time=None) if is_of_today else hit, max(room // 2, 20))
         if line not in shown and estimate(line) < room:
             chosen[line] = hit
             room -= estimate(line) + 1

@@ -35,8 +35,8 @@ def equip(turn: Turn) -> None:
 @cache
 def _tools() -> list[Tool]:
     search, read, edit = tool(search_memory), tool(read_memory), tool(edit_working_context)
-    search.on_replay = read.on_replay = "reuse"  # their results hold dates and shifting ranks
-    edit.on_replay = "always run"
+    search._on_replay = read._on_replay = "reuse"  # their results hold dates and shifting ranks
+    edit._on_replay = "always run"
     return [search, read, edit]
 
 

@@ -208,7 +208,7 @@ def test_a_replay_waits_where_the_run_did_and_the_turn_stays_with_its_cell(noteb
 
 
 def test_an_effect_in_a_kernel_that_is_gone_needs_approval_again(notebook, mail, mailer, sent):
-    mail.lives_in_kernel = True
+    mail._lives_in_kernel = True
     notebook.person = Person(Answer(Decision(True, arguments={"to": "bob"})))
     notebook.run("a", mailer(session="s"), "mail")
     notebook.restart()

@@ -72,7 +72,7 @@ def test_an_unsafe_try_in_the_chat_asks_first(notebook):
     chat.get_by_role("button", name="Registry").click()
     row(chat, "pay").get_by_role("button").click()
     chat.get_by_label("amount").fill("12")
-    chat.get_by_role("button", name="Try").click()
+    chat.get_by_role("button", name="Try", exact=True).click()
     expect(book.card).to_contain_text("12")
     assert book.value("done") == []
 

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import omni_nb as omni
-from omni_nb.core.errors import ContextOverflow, OmniError
-from omni_nb.core.events import TextDelta
+from omni_nb.core.errors import OmniError
+from omni_nb.core.events import Notice, TextDelta
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -103,11 +103,14 @@ def test_the_model_describes_itself():
     assert "OPENAI_API_KEY" in model.note
 
 
-def test_the_servers_overflow_is_understood():
+def test_the_servers_overflow_is_understood_and_less_is_sent():
     # This model spends a token on each digit, so our estimate lets the request through.
-    with pytest.raises(ContextOverflow) as caught:
-        omni.Agent(SMALL).run("1234567890" * 500)
-    assert caught.value.limit == 4096
+    events = []
+    model = omni.connect(SMALL, max_tokens=1)
+    run = omni.Agent(model, hooks=[events.append]).run("1234567890" * 500)
+    assert any("too long" in event.text for event in events if isinstance(event, Notice))
+    assert "characters left out" in run.requests[-1]["messages"][-1]["content"]
+    assert 0 < run.usage.input_tokens < 4096
 
 
 def test_the_server_is_private():

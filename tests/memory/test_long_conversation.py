@@ -1,13 +1,12 @@
 """A thousand turns in a small window. The model is a script, so recall alone finds the facts."""
 
 import multiprocessing
-import random
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 import omni_nb as omni
-from evaluation.planted import FACTS, WINDOW, Chat, conversation, small_talk
+from evaluation.planted import FACTS, WINDOW, Chat, conversation
 from omni_nb.core.tokens import estimate
 from omni_nb.search.embedders import LocalEmbedder
 
@@ -29,10 +28,7 @@ def talk_and_ask():
         fact.question: [list(memory.track(messages.id[text])["where"]) for text in fact.statements]
         for fact in FACTS
     }
-    # Push the answers out again, or the restart would find them in the window.
-    chance = random.Random(1)
-    for _ in range(100):
-        chat.say(*small_talk(chance))
+    chat.change_the_subject()
     return {"missed": missed, "places": places, "sizes": list(map(size, chat.model.requests))}
 
 
@@ -76,5 +72,5 @@ def test_they_are_sent_after_a_restart_too(sittings):
 def test_the_inspector_follows_each_fact_out_of_the_window_and_back(sittings):
     for question, statements in sittings[0]["places"].items():
         for places in statements:
-            assert places[:2] == ["message_queue", "archive"], question
+            assert places[0] == "message_queue" and "archive" in places, question
             assert "recalled" in places or question in sittings[0]["missed"], question

@@ -49,6 +49,8 @@ class Campaign:
         number, fault = len(self.provider.requests), self.faults and self.faults.pop(0)
         made = Say("Noting.", [("note", {"number": number})], "Hm.")
         last = request.get("messages", request.get("input"))[-1]
+        if isinstance(last.get("content"), list):  # Anthropic joins a result and the next prompt
+            last = last["content"][-1]
         say = Say(ANSWER, thinking="So.") if "noted" in str(last) else made
         if not fault:
             return say

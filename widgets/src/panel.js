@@ -75,17 +75,16 @@ function draw(element, html) {
  * @param {HTMLElement} card
  */
 function present(card) {
-  // It is told of the card's first size, so this waits until the card is on the page.
-  const placed = new ResizeObserver(() => {
-    if (!card.offsetHeight) return;
-    placed.disconnect();
+  // Wait until it is on the page. No observer is told of that in a cell that is out of sight.
+  const placed = setInterval(() => {
+    if (card.parentNode && !card.offsetHeight) return;
+    clearInterval(placed);
     const focused = document.activeElement;
     if (focused?.matches("input, textarea, select, [contenteditable=true]")) return;
     if (!("blocks" in card.dataset || focused === document.body)) return;
     if ("blocks" in card.dataset) card.scrollIntoView({ block: "nearest" });
     card.focus({ preventScroll: true });
-  });
-  placed.observe(card);
+  }, 50);
 }
 
 /** @param {Field} field */
