@@ -33,15 +33,10 @@ from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import Mode, digest
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
-from omni_nb.runs.approvals import Approvals
-from omni_nb.runs.catalogue import Catalogue
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.delegation import Plan, SubAgent
 from omni_nb.runs.driver import astream
-from omni_nb.runs.history import History
 from omni_nb.runs.launcher import Launcher
-from omni_nb.runs.mapping import Mapper
-from omni_nb.runs.memory import Memory
 from omni_nb.runs.options import (
     check_settings,
     checked_mode,
@@ -59,6 +54,13 @@ from omni_nb.views.drawn import Surface
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from omni_nb.runs.approvals import Approvals
+
+    # These load at their first use, so that a script does not wait for them.
+    from omni_nb.runs.catalogue import Catalogue
+    from omni_nb.runs.history import History
+    from omni_nb.runs.memory import Memory
 
 
 class Agent(Launcher):
@@ -256,6 +258,8 @@ class Agent(Launcher):
             concurrency: The most runs at once.
             resume: Reuse the answers that this model, instructions and assets have given already.
         """
+        from omni_nb.runs.mapping import Mapper
+
         settings, wanted = self._settings(), None if output is None else Output.of(output)
         assets = [entry.spec.schema for entry in settings.kit.registry._entries.values()]
         setup = [self._asked_for, settings.instructions, assets, wanted and wanted.wanted]
@@ -363,18 +367,26 @@ class Agent(Launcher):
 
     @property
     def memory(self) -> Memory:
+        from omni_nb.runs.memory import Memory
+
         return Memory(self._conversation, self.context, self._surface)
 
     @cached_property
     def registry(self) -> Catalogue:
+        from omni_nb.runs.catalogue import Catalogue
+
         return Catalogue(self._base, self._conversation, self._surface, self._aside)
 
     @property
     def history(self) -> History:
+        from omni_nb.runs.history import History
+
         return History(self._conversation, self._run_of, self._surface)
 
     @property
     def approvals(self) -> Approvals:
+        from omni_nb.runs.approvals import Approvals
+
         return Approvals(self._conversation, self._surface)
 
     def widget(self) -> Any:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import json
 import re
+import sys
 from abc import abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
@@ -28,6 +31,11 @@ if TYPE_CHECKING:
 NO_VISION = "[An image was left out: this model cannot see images.]"
 NO_TEXT = "[This PDF holds no text, and this model cannot see its pages.]"
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# The SDKs describe this computer in every request, which no server needs.
+_ABOUT_US = [
+    f"X-Stainless-{name}"
+    for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 
 
 @dataclass(eq=False, repr=False)
@@ -106,7 +114,7 @@ class WireModel(Model):
     def _make_client(self) -> Any:
         import httpx2
 
-        sdk = import_module(self.sdk)
+        sdk = _import_quickly(self.sdk)
         try:
             transport = sdk.DefaultAsyncHttpxClient(trust_env=self.use_proxy)
         except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
@@ -119,7 +127,8 @@ class WireModel(Model):
             base_url=self.base_url,
             api_key=key,
             # Otherwise a key in *_CUSTOM_HEADERS would go to every server, in place of ours.
-            default_headers={"Authorization": f"Bearer {key}"},
+            default_headers={"Authorization": f"Bearer {key}"}
+            | dict.fromkeys(_ABOUT_US, sdk.Omit()),
             timeout=httpx2.Timeout(self.timeout, connect=min(self.timeout, 10)),
             max_retries=0,  # the loop retries, so that broken streams count and each try is traced
             http_client=transport,
@@ -149,7 +158,7 @@ class WireModel(Model):
 
     def encoded(self, messages: Iterable[Message]) -> list[bytes]:
         """Each message as JSON. Only those that are new since the last step cost anything."""
-        key = self.format
+        key = sys.intern(self.format)  # so that each look-up compares addresses, and not text
 
         def encode(message: Message) -> bytes:
             message.encodings[key] = joined(self.write(self.legible(message)))
@@ -222,7 +231,7 @@ class WireModel(Model):
         assert self._client, "prepare() comes first"
         # `create` would walk every message again on each request; `post` takes our bytes as is.
         stream = await self._client.post(
-            self.path, content=body, cast_to=object, stream=True, stream_cls=reader
+            self._url, content=body, cast_to=object, stream=True, stream_cls=reader
         )
         async with aclosing(stream.response) as response:
             if "event-stream" in response.headers.get("content-type", ""):
@@ -256,6 +265,12 @@ class WireModel(Model):
             async with asyncio.timeout(0.5):
                 await anext(events, None)
 
+    @cached_property
+    def _url(self) -> str:
+        """Whole, so that the SDK need not join it for each request."""
+        parts = urlsplit(self.base_url)
+        return parts._replace(path=parts.path.rstrip("/") + self.path).geturl()
+
     @property
     def _address(self) -> str:
         return re.sub("//[^/]*@", "//", secrets.redact(self.base_url))
@@ -276,6 +291,17 @@ class WireModel(Model):
         """The error for a server's refusal, wherever in the exchange it came."""
         key = self.key_variable or "api_key="
         return refusal(body, status, wait, who=self.name, key=key, hints=self.hints)
+
+
+def _import_quickly(name: str) -> Any:
+    """An SDK defines thousands of classes, and the collector would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _text(value: object) -> str:

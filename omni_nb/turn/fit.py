@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import date
 
 from omni_nb.context import quotes
-from omni_nb.context.variety import CANDIDATES, varied
 from omni_nb.context.window import Entry
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -165,6 +164,8 @@ async def _recall(turn: Turn) -> None:
 
 
 def _best_matches(turn: Turn) -> str:
+    from omni_nb.context.variety import CANDIDATES, varied  # its tokeniser is slow to load
+
     window, started = turn.window, turn.record.started
     assert started
     here = {x.seq for x in window.queue if not x.whole} | {pin._seq for pin in turn.pins}

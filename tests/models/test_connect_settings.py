@@ -174,3 +174,11 @@ def test_an_unusable_proxy_setting_is_a_clear_error(env, serve, proxy):
     with pytest.raises(omni.OmniError, match="Check HTTPS_PROXY, HTTP_PROXY") as caught:
         agent.run("Go.")
     assert "sesame" not in str(caught.value)
+
+
+def test_a_request_says_nothing_of_this_computer(serve, prefix):
+    agent, provider = serve(prefix, "Hi.")
+    agent.run("Hello.")
+    sent = {name.lower() for name in provider.headers[0]}
+    assert "user-agent" in sent
+    assert not sent & {"x-stainless-os", "x-stainless-arch", "x-stainless-runtime-version"}
