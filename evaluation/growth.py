@@ -49,8 +49,10 @@ def turns(url: str, name: str, size: int) -> list[Any]:
 
 def assets(url: str, name: str, size: int) -> list[Any]:
     schema = {"properties": {"record": {"type": "string"}}}
-    tools = [
-        omni.Tool(f"read_{n}", f"Read a record of kind {n} from store {n % 97}.", schema, str)
+    tools = [  # with the name in them, so that the warm-up's cache does not have them
+        omni.Tool(
+            f"read_{n}", f"Read a record of kind {n} from the {name} store {n % 97}.", schema, str
+        )
         for n in range(size)
     ]
     return [agent(url, name, [omni.tool(add, core=True), *tools]).run("steps=2 tokens=20")]

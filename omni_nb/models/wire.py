@@ -123,12 +123,12 @@ class WireModel(Model):
                 "HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE. A SOCKS proxy needs the socksio package."
             ) from None  # the error quotes the proxy's address, which may hold a password
         key = self.api_key or "none"  # given none, an SDK fails or looks for one elsewhere
+        unsent = dict.fromkeys(_ABOUT_US, sdk.Omit())
         return self._sdk_client(
             base_url=self.base_url,
             api_key=key,
             # Otherwise a key in *_CUSTOM_HEADERS would go to every server, in place of ours.
-            default_headers={"Authorization": f"Bearer {key}"}
-            | dict.fromkeys(_ABOUT_US, sdk.Omit()),
+            default_headers={"Authorization": f"Bearer {key}"} | unsent,
             timeout=httpx2.Timeout(self.timeout, connect=min(self.timeout, 10)),
             max_retries=0,  # the loop retries, so that broken streams count and each try is traced
             http_client=transport,

@@ -18,6 +18,7 @@ from omni_nb.notebook.kernel import ClickFilter
 Act = Callable[[str, dict[str, str]], None]
 
 SHORTEST_PAUSE = 0.08  # seconds between redraws; Jupyter drops output that comes much faster
+FIRST_PAUSE = 0.2  # a run that ends sooner needs no widget
 BYTES_A_SECOND = 1_000_000
 
 
@@ -63,7 +64,7 @@ class Throttle:
 
     def __init__(self, redraw: Callable[[], str]) -> None:
         self._redraw = redraw  # returns what it sent
-        self._pause = SHORTEST_PAUSE
+        self._pause = FIRST_PAUSE
         self._timer: asyncio.TimerHandle | None = None
 
     def touch(self) -> None:
@@ -74,7 +75,7 @@ class Throttle:
         self.cancel()
         began = time.thread_time()
         sent = len(self._redraw())
-        cost = max(10 * (time.thread_time() - began), sent / BYTES_A_SECOND)
+        cost = max(30 * (time.thread_time() - began), sent / BYTES_A_SECOND)
         self._pause = min(max(SHORTEST_PAUSE, cost), 0.7)
 
     def cancel(self) -> None:

@@ -19,6 +19,7 @@ Vectors = NDArray[np.float32]
 _LEAST_BREADTH = 100  # hnswlib's default of 10 loses a tenth of the neighbours
 # Vectors that are few, and rare in the graph, are compared one by one: a walk seldom meets one.
 _FEW, _RARE = 1000, 10
+_MOST_KEPT = 20_000
 
 
 class VectorIndex:
@@ -33,6 +34,7 @@ class VectorIndex:
         self._graph: Any = None  # made when the first vector gives the dimensions
         self._node_of: dict[int, int] = {}
         self._labels_of: dict[int, list[int]] = {}
+        self._read: dict[int, Vectors] = {}
         if saved:
             arrays = dict(saved)
             for label, node in zip(*arrays.pop("nodes").tolist(), strict=True):
@@ -62,6 +64,7 @@ class VectorIndex:
                 self._labels_of[node].remove(label)
                 if not self._labels_of[node]:
                     del self._labels_of[node]
+                    self._read.pop(node, None)
                     # Deleting only sets a flag, so the vector is overwritten first.
                     self._graph.add_items(np.zeros(self._graph.dim, np.float32), node)
                     self._graph.mark_deleted(node)
@@ -126,5 +129,14 @@ class VectorIndex:
                     found, distances = self._graph.knn_query(vector, k, filter=accept)
                     return list(zip(found[0].tolist(), (1 - distances[0]).tolist(), strict=True))
             nodes = list(pool)
-            similarities = self._graph.get_items(nodes) @ vector
+            similarities = self._vectors_of(nodes) @ vector
         return [(nodes[i], float(similarities[i])) for i in np.argsort(-similarities)[:k]]
+
+    def _vectors_of(self, nodes: list[int]) -> Vectors:
+        """hnswlib hands vectors out slowly, and texts from a template need them at each search."""
+        if unread := [node for node in nodes if node not in self._read]:
+            self._read.update(zip(unread, map(np.copy, self._graph.get_items(unread)), strict=True))
+        vectors = np.array([self._read[node] for node in nodes])
+        if len(self._read) > _MOST_KEPT:
+            self._read.clear()
+        return vectors
