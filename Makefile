@@ -44,7 +44,8 @@ notebooks: .venv/.dev
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
 		notebooks/[0-9]*.ipynb
 	# A widget's output is an error box to a reader with no kernel.
-	$(BIN)/jupyter nbconvert --to notebook --inplace \
+	$(BIN)/jupyter nbconvert --to notebook --inplace --coalesce-streams \
+		--TagRemovePreprocessor.enabled=True \
 		--TagRemovePreprocessor.remove_all_outputs_tags=live notebooks/[0-9]*.ipynb
 
 reference: .venv/.dev

@@ -67,7 +67,7 @@ class Mapper:
 
     def over(self, inputs: Iterable[Any]) -> pd.DataFrame:
         import pandas as pd
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         if isinstance(inputs, str | bytes | Mapping | pd.DataFrame) or not isinstance(
             inputs, Iterable
