@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequenc
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 from omni_nb.assets.kit import Kit
 from omni_nb.assets.registry import Registry
@@ -43,6 +43,7 @@ from omni_nb.runs.options import (
     checked_prompt,
     chosen_archive,
     chosen_distiller,
+    warn_of_misspelt_names,
 )
 from omni_nb.runs.question import Files, Question
 from omni_nb.runs.run import Run
@@ -129,6 +130,7 @@ class Agent(Launcher):
             plan=self.model.next_step if isinstance(self.model, Plan) else None,
         )
         check_settings(self._base)
+        warn_of_misspelt_names(self._base)
         self._options: dict[str, Any] = {
             "name": name,
             "description": description,
@@ -256,13 +258,14 @@ class Agent(Launcher):
             output: A type or a JSON Schema. Each field of the answers gets a column.
             prompt: The text around an input, which takes the place of {}.
             concurrency: The most runs at once.
-            resume: Reuse the answers that this model, instructions and assets have given already.
+            resume: Reuse the answers that this model, instructions, assets and shared data gave.
         """
         from omni_nb.runs.mapping import Mapper
 
         settings, wanted = self._settings(), None if output is None else Output.of(output)
         assets = [entry.spec.schema for entry in settings.kit.registry._entries.values()]
         setup = [self._asked_for, settings.instructions, assets, wanted and wanted.wanted]
+        setup += self._shared.fingerprints()
         # Not "auto", which would replay a failure.
         mode: Mode = "frozen" if self._replay == "frozen" else "off"
 
@@ -285,6 +288,8 @@ class Agent(Launcher):
         decision = checked(Decision(True, arguments=arguments))
 
         def choose(request: e.ApprovalRequested) -> Decision:
+            if arguments is not None:
+                self._check_edit(request, arguments)
             was = request.repeat
             done = was and was.reusable and arguments in (None, was.arguments)
             return (
@@ -302,8 +307,10 @@ class Agent(Launcher):
         """Go on with a turn that is waiting, or whose process died. A finished one is returned."""
         return self._block(self._resumed("run"))
 
-    def share(self, **objects: Any) -> None:
+    def share(self, *unnamed: Never, **objects: Any) -> None:
         """Let the model see and use live objects, by reference. Nothing is copied."""
+        if unnamed:
+            raise OmniError("Give each object a name for the model to use: agent.share(df=df).")
         self._shared.add(objects)
 
     def fork(self, **changes: Any) -> Agent:

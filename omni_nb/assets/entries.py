@@ -70,10 +70,9 @@ class Checked:
         asset = given._as_asset() if hasattr(given, "_as_asset") else given
         if not isinstance(asset, Asset):
             if not callable(asset):
-                listed = isinstance(given, list | tuple)
-                cure = (
-                    "Unpack it with *." if listed else "Pass a function itself, without calling it."
-                )
+                cure = "Pass a function itself, without calling it, and give data to agent.share."
+                if isinstance(given, list | tuple):
+                    cure = "Unpack it with *."
                 raise OmniError(f"{given!r:.80} is not an asset. {cure}")
             asset = tool(asset)
         if not isinstance(asset.name, str) or not isinstance(asset.description, str | None):

@@ -14,6 +14,7 @@ from omni_nb.core.tokens import to_json
 
 FIELD = "value"  # providers want an object, so any other answer goes in one, under this name
 MOST_PROBLEMS = 10
+_EXAMPLE = 'Write one such as {"type": "object", "properties": {...}}, or pass a dataclass.'
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
 
 
@@ -102,10 +103,10 @@ def _from_schema(schema: Json) -> Output:
     try:
         kind.check_schema(schema := json.loads(json.dumps(schema)))
     except (SchemaError, TypeError) as error:
-        raise OmniError(
-            f"output= is not a JSON Schema: {getattr(error, 'message', error)}. Write one such as "
-            '{"type": "object", "properties": {...}}, or pass a dataclass.'
-        ) from None
+        why = getattr(error, "message", error)
+        raise OmniError(f"output= is not a JSON Schema: {why}. {_EXAMPLE}") from None
+    if schema and not schema.keys() & kind.VALIDATORS.keys():  # it would accept anything
+        raise OmniError(f"output= is not a JSON Schema: it has none of its keywords. {_EXAMPLE}")
     validator = kind(schema, registry=Registry())  # by default a $ref to a URL would be fetched
 
     def validate(value: Any) -> Any:

@@ -83,7 +83,7 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, Sequence[Any]]]:
     line = 1
     try:
         for cells in reader:
-            yield f"line {line}", list(map(_decimal_comma, cells)) if delimiter == ";" else cells
+            yield f"line {line}", [_doubted(cell, delimiter) for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         raise OmniError(
@@ -92,9 +92,13 @@ def _lines(text: str, delimiter: str) -> Iterator[tuple[str, Sequence[Any]]]:
         ) from None
 
 
-def _decimal_comma(cell: str) -> str | Ambiguous:
-    if re.fullmatch(r"-?[\d.]+,\d+", cell.strip()):
+def _doubted(cell: str, delimiter: str) -> str | Ambiguous:
+    """The scorer reads any answer with a comma as a list."""
+    if delimiter == ";" and re.fullmatch(r"-?[\d.]+,\d+", cell.strip()):
         why = "may be a number with a decimal comma. Write a number as 3.5, and a list as 3, 5"
+        return Ambiguous(cell, why)
+    if re.fullmatch(r"-?[$€£¥]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", cell.strip()):
+        why = "may have thousands separators. Write a number as 1234, and a list as 1, 234"
         return Ambiguous(cell, why)
     return cell
 

@@ -172,7 +172,7 @@ def _from_rows(
         if found[role] is None:
             raise OmniError(
                 f"No column has the {role}. The columns are {', '.join(map(str, given)):.200}. "
-                f"Name one {' or '.join(map(repr, COLUMNS[role][:2]))}, or say which with "
+                f"Name one {' or '.join(map(repr, COLUMNS[role][:2]))}, or in Python use "
                 f'evals.load_tasks(..., columns={{"{role}": NAME}}).'
             )
     # A second column of answers, such as "expected" beside "truth", is kept from the agent too.

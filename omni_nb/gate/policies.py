@@ -111,6 +111,11 @@ class Rules:
             raise OmniError("policies= takes a list of functions and of omni_nb.policies rules.")
         if any(map(inspect.iscoroutinefunction, self.functions)):
             raise OmniError("A policy must be a plain function. For async code, use approver=.")
+        for function in self.functions:
+            if getattr(function, "__module__", "") == __name__:
+                raise OmniError(f"Call the policy with its settings: {function.__name__}(...).")
+        marked = (name for policy in self._policies for name in policy.unsafe)
+        self.unsafe_names = [name for name in marked if not set("*?[") & set(name)]
         self.model_seconds = self._least("model_seconds")
         self.tool_seconds = self._least("tool_seconds")
         self.approval_seconds = self._least("approval_seconds") or APPROVAL_SECONDS

@@ -213,7 +213,11 @@ class Conversation:
                 writer = writer.within(delegation)
             if call.requested and call.is_pending:
                 writer.decide(call, choose(call.requested), "code")
+            elif call.requested and call.decided and not call.finished:
+                _check_agreement(call.decided, choose(call.requested))
 
+        if not isinstance(call_id, str):
+            raise OmniError("Give the call's id, such as run.pending[0].id.")
         self.refresh()
         if not (self.latest and self.latest.way_to(call_id)):
             self._check_settled(call_id, "is not in this agent's last turn")
@@ -239,3 +243,12 @@ class Conversation:
                 f"Nothing was decided: the call {call_id} {obstacle}. Decide it where it was "
                 "asked, or once that run is waiting, make the Agent again with its session=."
             )
+
+
+def _check_agreement(decided: e.Decided, decision: Decision) -> None:
+    if decision.approved != decided.decision.approved:
+        was = "approved" if decided.decision.approved else "denied"
+        raise OmniError(
+            f"This call to {decided.name} is already {was}, and that stands. Instead of resuming, "
+            "you can start a new turn, which drops the calls that have not begun."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import queue
 import weakref
 from dataclasses import replace
@@ -11,8 +12,9 @@ from typing import Literal
 
 from omni_nb.core import events as e
 from omni_nb.core import secrets
-from omni_nb.core.errors import OmniError
+from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.host import Manner, Screen
+from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, read_on_engine
@@ -31,6 +33,10 @@ from omni_nb.views.drawn import Surface
 Way = Literal["run", "arun", "stream", "astream", "start"]
 
 _PROCESS = new_id()
+_NOBODY_THERE = (
+    "A call to %s needs approval, and there is nobody to ask. Give an id from run.pending to "
+    "agent.approve, then call agent.resume(); or make the Agent with approver=."
+)
 
 
 class Launcher:
@@ -128,6 +134,15 @@ class Launcher:
         occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
         return Driver(opening, occasion, stream=streamed)
 
+    def _check_edit(self, request: e.ApprovalRequested, arguments: Json) -> None:
+        """So that a typo does not spend the decision. A sub-agent checks its own, on resuming."""
+        latest, entry = self._conversation.latest, self._settings().kit.entry(request.name)
+        if latest and entry and request.span in latest.calls:
+            try:
+                entry.asset.check(arguments)
+            except ToolError as error:
+                raise OmniError(f"The call is still pending. {error}") from None
+
     @staticmethod
     def _block(driver: Driver) -> Run:
         try:
@@ -135,4 +150,7 @@ class Launcher:
                 pass
         except KeyboardInterrupt:
             raise KeyboardInterrupt("Stopped. What had finished is kept.") from None
-        return driver.occasion.run
+        run, occasion = driver.occasion.run, driver.occasion
+        if run.status == "waiting" and occasion.settings.approver == "ask" and not occasion.cell:
+            logging.getLogger("omni_nb").warning(_NOBODY_THERE, run.pending[0].name)
+        return run

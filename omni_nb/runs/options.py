@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import logging
+from difflib import get_close_matches
 from typing import get_args
 
 from omni_nb.context.archive import Archive, EmbeddedArchive
@@ -43,6 +45,15 @@ def chosen_archive(archive: str | Archive | None, embedder: Embedder | None) -> 
     if not isinstance(archive, str | Archive | None):
         raise OmniError("archive= takes a name, or omni.MemOS(url, user_id=...).")
     return EmbeddedArchive(archive, embedder) if isinstance(archive, str) else archive
+
+
+def warn_of_misspelt_names(settings: Settings) -> None:
+    """A typo would leave a tool unguarded. It is no error: such a tool may come later."""
+    for name in settings.rules.unsafe_names:
+        known = settings.kit.registry._entries
+        if name not in known and (meant := get_close_matches(name, known, n=1, cutoff=0.8)):
+            message = "policies.unsafe(%r) matches no tool so far. Did you mean %r?"
+            logging.getLogger("omni_nb").warning(message, name, meant[0])
 
 
 def check_settings(settings: Settings) -> None:

@@ -220,7 +220,9 @@ async def _turn(request: Request, session: Session, wait: bool) -> Response:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         asked = f"{request.method} {request.url.path:.200}"
-        error = Refusal(error.status_code, "no_such_route", f"{asked} is not part of this API.")
+        cure = "An OpenAI client needs a base URL that ends in /v1, and Chat Completions."
+        why = f"{asked} is not part of this API. {cure}"
+        error = Refusal(error.status_code, "no_such_route", why)
     elif isinstance(error, ClientDisconnect):
         error = Refusal(499, "client_left", "The client closed the connection.")
     elif not isinstance(error, Refusal):

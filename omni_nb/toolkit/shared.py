@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import keyword
+import pickle
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from omni_nb.assets.kit import Kit
@@ -37,6 +40,10 @@ class Shared:
         heading = "The user has shared these live objects. Only samples of them are shown here."
         return "\n\n".join([heading, *parts]) if parts else ""
 
+    def fingerprints(self) -> list[str]:
+        """They change with the objects' contents, of which a description has only a sample."""
+        return [_fingerprint(value) for value in list(self._objects.values.values())]
+
     def equip(self, kit: Kit) -> Kit:
         if not self._objects.values:
             return kit
@@ -48,3 +55,12 @@ class Shared:
         if "sql" not in kit.registry and self._objects.frames():
             assets.append(self._sql)
         return kit.plus(assets)
+
+
+def _fingerprint(value: Any) -> str:
+    digest = hashlib.blake2b()
+    try:
+        pickle.dump(value, SimpleNamespace(write=digest.update))
+    except Exception:  # a connection, say, whose contents cannot be known
+        return ""
+    return digest.hexdigest()

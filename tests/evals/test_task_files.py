@@ -110,6 +110,7 @@ def test_columns_and_sheets_can_be_named():
         ("a.csv", 'question,answer\na,1\n"b,2\nc,3', "line 3 cannot be read"),
         ("a.csv", "question,answer\na,1\n\nb,", "line 4 has no answer"),
         ("a.csv", "question;answer\na;3,5", "line 2, 3,5, may be a number with a decimal comma"),
+        ("a.csv", 'question,answer\na,"$1,234.00"', "line 2, .*thousands separators"),
         ("a.csv", "id,question,answer\nx,a,1\nx,b,2", "2 tasks have the id 'x'"),
         ("a.csv", "question,answer,Answer\na,1,2", "Two columns are named"),
         ("a.csv", "question,answer,file\na,1,gone.pdf", "is not at .*gone.pdf"),
