@@ -18,6 +18,7 @@ lab: .venv/.lab
 	$(BIN)/omni-nb lab notebooks $(LAB_OPTIONS)
 
 test: lint .venv/ipykernel6
+	$(BIN)/python -m compileall -q omni_nb evaluation # the tests start hundreds of processes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	$(KEYLESS) $(NBVAL) notebooks
 

@@ -22,7 +22,6 @@ from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Result
 from omni_nb.core.model import ReportProgress
 from omni_nb.core.threads import to_the_end
-from omni_nb.core.tokens import to_json
 
 CANCEL_SECONDS = 3
 POLL_SECONDS = (0.05, 2)  # the first wait, and the longest
@@ -209,7 +208,9 @@ def _values(parts: Iterable[a2a.Part]) -> list[Any]:
 def _value(part: a2a.Part) -> Any:
     if part.HasField("data"):
         # Protobuf has made a float of every number, and an id of 7 must not come back as 7.0.
-        return json.loads(to_json(MessageToDict(part.data)), parse_float=_number)
+        # It also orders keys anew in each process, which would defeat replay.
+        text = json.dumps(MessageToDict(part.data), sort_keys=True)
+        return json.loads(text, parse_float=_number)
     about = " ".join(filter(None, ["A file", part.filename, part.media_type]))
     if part.HasField("url"):
         return f"[{about}, at {part.url}]"
