@@ -94,11 +94,14 @@ class User(RuleBasedStateMachine):
         id = self.ids[-1 - back % len(self.ids)]
         self.decisions.setdefault(id, clicks[0])  # only the first may count
         for click in clicks:
-            if click == "no":
-                self.agent.deny(id)
-            else:
-                edited = {"to": "edited"} if click == "edit" else None
-                self.agent.approve(id, arguments=edited, again=click == "again")
+            try:
+                if click == "no":
+                    self.agent.deny(id)
+                else:
+                    edited = {"to": "edited"} if click == "edit" else None
+                    self.agent.approve(id, arguments=edited, again=click == "again")
+            except omni.OmniError as error:
+                assert f"already {'approved' if click == 'no' else 'denied'}" in str(error)
         if go_on:
             self.resume()
 

@@ -61,9 +61,13 @@ def test_with_nobody_there_a_run_waits_and_each_decision_is_spent_once(mailer, s
     ann, bob = run.pending
     assert (run.status, agent.resume().status, sent) == ("waiting", "waiting", [])
     agent.approve(ann.id)
-    agent.deny(ann.id)
+    with pytest.raises(omni.OmniError, match="already approved"):
+        agent.deny(ann.id)
     assert (agent.resume().pending, sent) == ([bob], ["ann"])
     agent.deny(bob.id, "Not Bob.")
+    with pytest.raises(omni.OmniError, match="already denied"):
+        agent.approve(bob.id)
+    assert agent.resume().status == "done"
     for _ in range(2):
         agent.approve(ann.id)
         agent.approve(bob.id)

@@ -225,6 +225,8 @@ def test_a_card_that_run_all_has_scrolled_past_comes_into_view(notebook):
     book = notebook(ONE_BILL, RUN, *["# filler\n" * 30] * 12)
     book.start_all()
     expect(book.card).to_be_in_viewport()
+    book.page.wait_for_timeout(3500)  # JupyterLab's own scroll can come after the card
+    expect(book.card).to_be_in_viewport(timeout=500)
     book.press("Approve")
     book.finish()
     assert book.value("done") == [5]

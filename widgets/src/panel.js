@@ -81,10 +81,29 @@ function present(card) {
     clearInterval(placed);
     const focused = document.activeElement;
     if (focused?.matches("input, textarea, select, [contenteditable=true]")) return;
-    if (!("blocks" in card.dataset || focused === document.body)) return;
-    if ("blocks" in card.dataset) card.scrollIntoView({ block: "nearest" });
-    card.focus({ preventScroll: true });
+    if ("blocks" in card.dataset) holdInView(card);
+    else if (focused === document.body) card.focus({ preventScroll: true });
   }, 50);
+}
+
+/**
+ * Run All may scroll to its last cell just after the card appears. So hold on for a few seconds,
+ * unless the person does something.
+ * @param {HTMLElement} card
+ */
+function holdInView(card) {
+  const show = () => {
+    card.scrollIntoView({ block: "nearest" });
+    if (!card.contains(document.activeElement)) card.focus({ preventScroll: true });
+  };
+  const timer = setInterval(show, 100);
+  const signal = AbortSignal.timeout(3000);
+  const letGo = () => clearInterval(timer);
+  signal.addEventListener("abort", letGo);
+  for (const act of ["wheel", "pointerdown", "keydown"]) {
+    document.addEventListener(act, letGo, { signal, capture: true, passive: true });
+  }
+  show();
 }
 
 /** @param {Field} field */
