@@ -51,11 +51,16 @@ def assets(url: str, name: str, size: int) -> list[Any]:
     schema = {"properties": {"record": {"type": "string"}}}
     tools = [  # with the name in them, so that the warm-up's cache does not have them
         omni.Tool(
-            f"read_{n}", f"Read a record of kind {n} from the {name} store {n % 97}.", schema, str
+            f"read_{name}_{n}",
+            f"Read a record of kind {n} from the {name} store {n % 97}.",
+            schema,
+            str,
         )
         for n in range(size)
     ]
-    return [agent(url, name, [omni.tool(add, core=True), *tools]).run("steps=2 tokens=20")]
+    finder = agent(url, name, [omni.tool(add, core=True), *tools])
+    finder.registry.search("a record")  # this waits until all are embedded, which a run does not
+    return [finder.run("steps=2 tokens=20")]
 
 
 def result_size(url: str, name: str, size: int) -> list[Any]:
