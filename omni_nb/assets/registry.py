@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, get_args
 from omni_nb.assets.entries import Checked, Entry
 from omni_nb.assets.finder import Finder, LazyIndex, Match
 from omni_nb.assets.holdings import Holdings
-from omni_nb.core import events as e
 from omni_nb.core.asset import Source
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine, on_engine_thread
@@ -188,7 +187,7 @@ class Registry:
         with self._holdings.lock:
             yield self._holdings
         for surface in list(self._surfaces.values()):
-            redraw(surface)
+            surface.redraw()
 
     def _switch(self, asset: Any, on: bool) -> None:
         if isinstance(target := self._find(asset), Source):
@@ -220,12 +219,6 @@ class Registry:
             for name, x in list(self._entries.items())
             if wanted in (x.given, getattr(x.asset, "function", x.asset))
         ]
-
-
-def redraw(surface: Surface) -> None:
-    """Have an agent's widgets draw again, for a change that is in no journal."""
-    for watcher in list(surface.watchers):
-        engine().call_soon_threadsafe(watcher, e.Notice(text=""))
 
 
 def _warn(text: str) -> None:

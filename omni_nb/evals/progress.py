@@ -10,9 +10,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from omni_nb.agent import _host
-from omni_nb.core.events import Notice
 from omni_nb.core.messages import Json
-from omni_nb.core.threads import engine
 from omni_nb.evals.configuration import log
 from omni_nb.evals.summary import dollars
 from omni_nb.views.drawn import Drawn, Surface
@@ -71,8 +69,7 @@ class Progress(Drawn):
         self.running = running
         if self._panel and time.monotonic() > self._drawn + 1:
             self._drawn = time.monotonic()
-            for watcher in self._surface.watchers:
-                engine().call_soon_threadsafe(watcher, Notice(text=""))
+            self._surface.redraw()
 
     def tell(self, notice: str) -> None:
         self.notice = notice

@@ -10,7 +10,8 @@ from typing import Any
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
-from omni_nb.models.providers import BUILT_IN, PROVIDERS, Provider, is_address, setting
+from omni_nb.core.urls import is_address
+from omni_nb.models.providers import BUILT_IN, PROVIDERS, Provider, setting
 from omni_nb.models.wire import is_openai
 
 OPENAI_DEFAULT = "gpt-5.4-mini"

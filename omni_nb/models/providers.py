@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
+from omni_nb.core.urls import is_address
 from omni_nb.models import presets
 from omni_nb.models.anthropic import REPLY_TOKENS, AnthropicModel
 from omni_nb.models.chat import ChatModel
@@ -85,14 +86,6 @@ class Provider:
 
 def setting(name: str) -> str:
     return os.environ.get(name, "").strip()
-
-
-def is_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def _same(url: str, other: str) -> bool:

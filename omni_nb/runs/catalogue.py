@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from omni_nb.assets.entries import Entry
-from omni_nb.assets.registry import Registry, redraw
+from omni_nb.assets.registry import Registry
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine
 from omni_nb.runs.conversation import Conversation
@@ -154,11 +154,11 @@ class Catalogue(Registry, Drawn):
         """What takes too long for a redraw: starting servers, indexing and comparing."""
         self._notices = {}
         self._catch_up(lambda text: self._notices.setdefault(text))
-        redraw(self._surface)
+        self._surface.redraw()
         if len(self) > 1:
             self._finder.duplicates(self._note)
         self._progress = None
-        redraw(self._surface)
+        self._surface.redraw()
 
     def _survey_failed(self, error: Exception) -> None:
         self._note(Notice(str(error) if isinstance(error, OmniError) else repr(error)))
@@ -167,7 +167,7 @@ class Catalogue(Registry, Drawn):
         if isinstance(news, Notice):
             self._notices.setdefault(news.text)
         self._progress = news if isinstance(news, Progress) and news.stage == "progress" else None
-        redraw(self._surface)
+        self._surface.redraw()
 
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
         value, trial, state["problem"] = fields.get("value", ""), state.get("trial"), ""

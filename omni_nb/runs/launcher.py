@@ -136,7 +136,8 @@ class Launcher:
 
     def _check_edit(self, request: e.ApprovalRequested, arguments: Json) -> None:
         """So that a typo does not spend the decision. A sub-agent checks its own, on resuming."""
-        latest, entry = self._conversation.latest, self._settings().kit.entry(request.name)
+        latest = self._conversation.latest
+        entry = self._shared.equip(self._base.kit).entry(request.name)
         if latest and entry and request.span in latest.calls:
             try:
                 entry.asset.check(arguments)

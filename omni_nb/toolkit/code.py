@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
 from omni_nb.core.messages import Json
@@ -20,20 +22,45 @@ RETURNS = (
 )
 
 
-class PythonTool(Tool):
+class RunsPython(Tool):
+    """What the tools for this kernel, a second one and a server's have in common."""
+
     _lives_in_kernel = True
 
-    def __init__(self, objects: Objects | None = None, timeout: float | None = None) -> None:
+    def __init__(
+        self, where: str, function: Callable[[str], object], timeout: float | None = None
+    ) -> None:
         super().__init__(
             "python",
-            f"Run Python in the user's session, where shared objects are variables. {RETURNS}",
+            f"{where} {RETURNS}",
             PARAMETERS,
-            self._run,
+            function,
             unsafe=True,
             core=True,
             timeout=timeout,
             capabilities=["execute"],
         )
+
+    def check(self, arguments: Json) -> None:
+        super().check(arguments)
+        compiled(arguments["code"])
+
+    def as_code(self, arguments: Json) -> str:
+        return str(arguments["code"])
+
+
+def elsewhere(place: str, seconds: float, has_files: bool) -> str:
+    files = " The user's files are in its working directory." * has_files
+    return (
+        f"Run Python {place}, for at most {seconds:g} s. The user's variables and shared objects "
+        f"are not there.{files}"
+    )
+
+
+class PythonTool(RunsPython):
+    def __init__(self, objects: Objects | None = None, timeout: float | None = None) -> None:
+        where = "Run Python in the user's session, where shared objects are variables."
+        super().__init__(where, self._run, timeout)
         self.own_namespace: Namespace = {"__name__": "__main__", "display": display}  # no IPython
         self._objects = objects or Objects()
         # As they were when each piece of code ran, since running it can change them.
@@ -45,10 +72,6 @@ class PythonTool(Tool):
         tool.name, tool.description = self.name, self.description
         tool.own_namespace = self.own_namespace
         return tool
-
-    def check(self, arguments: Json) -> None:
-        super().check(arguments)
-        compiled(arguments["code"])
 
     def as_code(self, arguments: Json) -> str:
         code = arguments["code"]

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.threads import engine
+from omni_nb.core.urls import host_and_port, is_address
 from omni_nb.toolkit.addresses import Permitted
 from omni_nb.toolkit.formats import MB
 
@@ -33,12 +34,8 @@ class Answer:
 
 
 def checked_server(url: str, option: str, example: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.strip()
-    except (ValueError, AttributeError):
-        pass
+    if isinstance(url, str) and is_address(url := url.strip()):
+        return url
     raise OmniError(f'{option}= takes an address such as "{example}".')  # it may hold a token
 
 
@@ -63,7 +60,7 @@ def ask_server(method: str, url: str, seconds: float = SECONDS, **options: Any) 
 
     client = httpx2.AsyncClient(trust_env=uses_proxy(url), headers=_HEADERS, timeout=None)
     work = _exchange(client, method, url, **options)
-    return on_engine(_in_time(work, urlsplit(url).netloc.rpartition("@")[2], seconds))
+    return on_engine(_in_time(work, host_and_port(url), seconds))
 
 
 def get_page(url: str, permitted: Permitted) -> Answer:

@@ -12,18 +12,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
 from omni_nb.core.asset import CallContext
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import in_thread
 from omni_nb.toolkit.capture import Output, from_bundle
-from omni_nb.toolkit.code import PARAMETERS, RETURNS
+from omni_nb.toolkit.code import RunsPython, elsewhere
 from omni_nb.toolkit.describe import steady
 from omni_nb.toolkit.folder import Folder
 from omni_nb.toolkit.jupyter_server import Channel, KernelLost, Server
-from omni_nb.toolkit.running import compiled
 from omni_nb.toolkit.separate import GONE, GRACE_SECONDS, SECONDS, START_SECONDS
 
 TRACEBACK = 4000  # characters
@@ -32,10 +30,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SET_UP = "get_ipython().run_line_magic('xmode', 'Plain')"
 
 
-class RemotePython(Tool):
+class RemotePython(RunsPython):
     """Each has a kernel and a folder of its own, so that one task cannot see another's."""
-
-    _lives_in_kernel = True
 
     def __init__(
         self, url: str, token: str | None, folder: str | Path | None, seconds: float | None
@@ -43,30 +39,16 @@ class RemotePython(Tool):
         seconds = seconds or SECONDS
         self._session = _Session(Server(url, token), None if folder is None else Folder(folder))
         self._seconds = seconds
-        where = "The user's files are in its working directory. " * (folder is not None)
         session = self._session  # and not self, so that dropping the tool frees it at once
         super().__init__(
-            "python",
-            f"Run Python on another machine, for at most {seconds:g} s. The user's variables and "
-            f"shared objects are not there. {where}{RETURNS}",
-            PARAMETERS,
+            elsewhere("on another machine", seconds, folder is not None),
             lambda code: session.run(code, seconds, threading.Event()).text,
-            unsafe=True,
-            core=True,
-            capabilities=["execute"],
         )
         weakref.finalize(self, session.close_soon).atexit = False
 
     def close(self) -> None:
         """End the kernel and delete its folder on the server. A later call starts afresh."""
         self._session.close()
-
-    def check(self, arguments: Json) -> None:
-        super().check(arguments)
-        compiled(arguments["code"])
-
-    def as_code(self, arguments: Json) -> str:
-        return str(arguments["code"])
 
     async def call(self, arguments: Json, context: CallContext) -> Described:
         stop = threading.Event()

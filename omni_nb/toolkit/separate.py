@@ -19,17 +19,16 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
 from omni_nb.core import secrets
 from omni_nb.core.asset import CallContext
 from omni_nb.core.errors import ToolError, require
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import engine, in_thread
-from omni_nb.toolkit.code import PARAMETERS, RETURNS
+from omni_nb.toolkit.code import RunsPython, elsewhere
 from omni_nb.toolkit.folder import Folder
 from omni_nb.toolkit.objects import ipython
-from omni_nb.toolkit.running import compiled, run
+from omni_nb.toolkit.running import run
 
 SECONDS = 60
 START_SECONDS = 60
@@ -40,33 +39,15 @@ _MIME = "application/vnd.omni-nb.result+json"
 GONE = "The next call starts a new kernel, without the variables."
 
 
-class SeparatePython(Tool):
-    _lives_in_kernel = True
-
+class SeparatePython(RunsPython):
     def __init__(self, seconds: float | None, folder: str | Path | None = None) -> None:
         for module in ("jupyter_client", "ipykernel"):
             require(module, "lab", "A separate kernel")
         # Not Tool.timeout, which would count the kernel's start and lose what was printed.
         self._seconds = seconds or SECONDS
         self._directory = "." if folder is None else str(Folder(folder).root)
-        where = "The user's files are in its working directory. " * (folder is not None)
-        super().__init__(
-            "python",
-            f"Run Python in a separate kernel, for at most {self._seconds:g} s. The user's "
-            f"variables and shared objects are not there. {where}{RETURNS}",
-            PARAMETERS,
-            self._run,
-            unsafe=True,
-            core=True,
-            capabilities=["execute"],
-        )
-
-    def check(self, arguments: Json) -> None:
-        super().check(arguments)
-        compiled(arguments["code"])
-
-    def as_code(self, arguments: Json) -> str:
-        return str(arguments["code"])
+        where = elsewhere("in a separate kernel", self._seconds, folder is not None)
+        super().__init__(where, self._run)
 
     async def call(self, arguments: Json, context: CallContext) -> Described:
         return await self._run(arguments["code"])

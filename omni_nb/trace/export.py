@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError, require
+from omni_nb.core.urls import host_and_port, is_address
 
 if TYPE_CHECKING:
     from omni_nb.trace.tracer import Tracer
@@ -63,7 +64,7 @@ def _to_url(
     from omni_nb.trace.outbox import Outbox
     from omni_nb.trace.tracer import Tracer
 
-    label = urlsplit(url).netloc.rpartition("@")[2]
+    label = host_and_port(url)
     outbox = Outbox(label, lambda spans: _otlp().post(url, dict(headers), spans, service))
     return Tracer(outbox, content, url, cozeloop)
 
@@ -116,13 +117,9 @@ def _cozeloop() -> tuple[str, dict[str, str]]:
 
 
 def _checked_url(url: Any) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            path = parts.path if parts.path.strip("/") else "/v1/traces"
-            return str(parts._replace(path=path).geturl())
-    except (AttributeError, ValueError):
-        pass
+    if isinstance(url, str) and is_address(url := url.strip()):
+        parts = urlsplit(url)
+        return parts._replace(path=parts.path if parts.path.strip("/") else "/v1/traces").geturl()
     raise OmniError(
         'Traces go to a URL that begins with http:// or https://, to "cozeloop" or to a '
         "SpanExporter."

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from omni_nb.core.events import Event
+from omni_nb.core.events import Event, Notice
 from omni_nb.core.host import Host
-from omni_nb.core.threads import read_on_engine
+from omni_nb.core.threads import engine, read_on_engine
 
 
 @dataclass
@@ -17,6 +17,11 @@ class Surface:
 
     host: Callable[[], Host]
     watchers: list[Callable[[Event], object]] = field(default_factory=list)
+
+    def redraw(self) -> None:
+        """Have its widgets draw again, for a change that is in no journal."""
+        for watcher in list(self.watchers):
+            engine().call_soon_threadsafe(watcher, Notice(text=""))
 
 
 class Drawn:

@@ -1,20 +1,20 @@
 """A web site on loopback, and documents, for the tools to read."""
 
 import io
-import threading
 import time
 import zipfile
 import zlib
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import Loopback
 
 
-class Site(ThreadingHTTPServer):
+class Site(Loopback):
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages, self.requests = {}, []
 
     def add(self, path, body=b"", kind="text/html", status=200, **headers):
@@ -23,14 +23,6 @@ class Site(ThreadingHTTPServer):
         body = body.encode() if isinstance(body, str) else body
         self.pages[path] = status, {"Content-Type": kind} | headers, body
         return self.url + path
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
+from omni_nb.core.urls import host_and_port, is_address
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -48,7 +49,7 @@ class Address:
     def default_name(self) -> str:
         """The host, or the program that a launcher such as `npx -y` is asked to run."""
         if self.url:
-            return urlsplit(self.url).netloc.rpartition("@")[2]
+            return host_and_port(self.url)
         for word in self.command:
             path = Path(word)
             if not (_LAUNCHER.fullmatch(word) or _LAUNCHER.fullmatch(path.stem)):
@@ -97,12 +98,8 @@ def _command(command: Any) -> tuple[str, ...]:
 
 
 def _url(url: Any) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return str(url.strip())
-    except (AttributeError, ValueError):
-        pass
+    if isinstance(url, str) and is_address(url := url.strip()):
+        return url
     raise OmniError('url takes an http or https address, such as "http://localhost:8000/mcp".')
 
 

@@ -1,0 +1,18 @@
+"""The base of mock HTTP servers. One serves on a free port inside a `with` block."""
+
+import threading
+from http.server import ThreadingHTTPServer
+
+
+class Loopback(ThreadingHTTPServer):
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
