@@ -54,6 +54,10 @@ class Asset(ABC):
     def check(self, arguments: Json) -> None:
         """Raise ToolError if the call could not be made, so that nobody is asked to approve it."""
 
+    def _diff(self, arguments: Json) -> str | None:
+        """What a call would change in a file. None leaves it to be guessed from the arguments."""
+        return None
+
     @abstractmethod
     async def call(self, arguments: Json, context: CallContext) -> Any:
         """Return any value. Raising is a result too."""

@@ -7,6 +7,7 @@ never rename or remove one.
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import time as now
 from typing import ClassVar, Literal
@@ -141,6 +142,8 @@ class ApprovalRequested(Event):
     why: str
     repeat: Repeat | None = None
     replayed: bool = False  # whether the reply that made the call was
+    # The asset's `_diff`. Only the copy that is put to a person has it, so it is never journalled.
+    _diff: Callable[[Json], str | None] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(kw_only=True)

@@ -170,7 +170,7 @@ async def _decide(turn: Turn, ready: _Ready, earlier: Earlier | None) -> None:
     call, asset = ready.call, ready.asset
     assert call.requested
     question = Question(
-        call.requested,
+        replace(call.requested, _diff=asset._diff),
         call.public(),
         tool=to_json([asset.name, asset.description, asset.parameters]),
         waived=ready.verdict.action == "allow",

@@ -42,6 +42,13 @@ def history(request: ApprovalRequested) -> str:
     return f"This call already ran at {began}.{gone}"
 
 
+def change(request: ApprovalRequested) -> str:
+    """The diff to show. A tool that is confined to a folder knows best which file is meant."""
+    arguments = offered(request)
+    own = request._diff(arguments) if request._diff else None
+    return file_diff(arguments) if own is None else secrets.redact(own)
+
+
 def file_diff(arguments: Json) -> str:
     """What a call would change, if its arguments look like those of a file write."""
     texts = {name: value for name, value in arguments.items() if isinstance(value, str)}
@@ -74,7 +81,7 @@ def ask_in_text(
     """Ask with `read`, which works like `input`. None if the input has ended."""
     arguments = offered(request)
     shown = [f"  {name}: {argument_text(value)}" for name, value in arguments.items()]
-    lines = [f"Run {request.name}? {request.why}", history(request), *shown, file_diff(arguments)]
+    lines = [f"Run {request.name}? {request.why}", history(request), *shown, change(request)]
     reusable = bool(request.repeat and request.repeat.reusable)
     reuse = ", [r]ecorded result" if reusable else ""
     choices = f"[y]es, [n]o and a reason, [e]dit and JSON arguments, [a]lways{reuse}: "

@@ -88,6 +88,22 @@ agent = make([call("write", path="menu.txt", content="tea\\nrum\\n"), "Sorry."],
     assert "No rum." in book.value("agent.model.requests[-1]['messages'][-1]['content']")
 
 
+def test_the_toolkits_write_is_compared_with_the_file_in_its_own_folder(notebook, lab):
+    (lab.root / "bar").mkdir()
+    (lab.root / "bar/list.txt").write_text("tea\nmilk\n")
+    (lab.root / "list.txt").write_text("another file\n")
+    setup = """
+script = ScriptedModel([call("write_file", path="list.txt", content="tea\\nrum\\n"), "Done."])
+agent = omni.Agent(script, assets=omni.toolkit.files("bar"))"""
+    book = notebook(setup, RUN)
+    book.start_all()
+    expect(book.card).to_be_visible()
+    assert " tea\n-milk\n+rum" in book.card.text_content()
+    book.press("Approve")
+    book.finish()
+    assert (lab.root / "bar/list.txt").read_text() == "tea\nrum\n"
+
+
 @on_both_kernels
 def test_a_bad_edit_asks_again_and_keeps_what_was_typed(notebook):
     book = notebook(ONE_BILL, RUN)
