@@ -20,17 +20,16 @@ from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.calls import Decision
-from omni_nb.core.errors import OmniError
+from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.host import Host, Screen
 from omni_nb.core.messages import Json, Message
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import read_on_engine
-from omni_nb.core.tokens import to_json
 from omni_nb.gate.approval import Approver, checked
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.branch import Branch
-from omni_nb.journal.replay import Mode, digest
+from omni_nb.journal.replay import Mode
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.models.connect import connect
 from omni_nb.runs.conversation import Conversation, new_id
@@ -86,6 +85,7 @@ class Agent(Launcher):
         policies: Rules from `omni_nb.policies`, and functions that may refuse a call.
         hooks: Functions that are given every event. They should return quickly.
         replay: "auto" reuses replies when a person runs a cell; "frozen" always; "off" never.
+            Or the Path of another session's file: "auto", with its replies used before any model.
     """
 
     def __init__(
@@ -107,13 +107,14 @@ class Agent(Launcher):
         approver: Approver = "ask",
         policies: Iterable[Any] = (),
         hooks: Iterable[Callable[[e.Event], object]] = (),
-        replay: Mode = "auto",
+        replay: Mode | Path = "auto",
     ) -> None:
         secrets.remember_environment()
         self.name, self.description = name, description
         self.model = model if isinstance(model, Model) else connect(model)
         self._asked_for = self.model.name  # "local" takes another name once it has started
-        self._replay = checked_mode(replay)
+        recording = replay.expanduser().absolute() if isinstance(replay, Path) else None
+        self._replay = "auto" if isinstance(replay, Path) else checked_mode(replay)
         self._base = Settings(
             name,
             self.model,
@@ -128,6 +129,7 @@ class Agent(Launcher):
             memory_tools,
             discovery,
             plan=self.model.next_step if isinstance(self.model, Plan) else None,
+            recording=recording,
         )
         check_settings(self._base)
         warn_of_misspelt_names(self._base)
@@ -145,7 +147,7 @@ class Agent(Launcher):
             "approver": approver,
             "policies": self._base.rules.given,
             "hooks": self._base.hooks,
-            "replay": replay,
+            "replay": recording or replay,
         }
         self._embedder = chosen_embedder(embedder)
         self._archive = chosen_archive(archive, self._embedder)
@@ -260,20 +262,18 @@ class Agent(Launcher):
             concurrency: The most runs at once.
             resume: Reuse the answers that this model, instructions, assets and shared data gave.
         """
-        from omni_nb.runs.mapping import Mapper
+        from omni_nb.runs.mapping import Mapper, setup_marks
 
         settings, wanted = self._settings(), None if output is None else Output.of(output)
-        assets = [entry.spec.schema for entry in settings.kit.registry._entries.values()]
-        setup = [self._asked_for, settings.instructions, assets, wanted and wanted.wanted]
-        setup += self._shared.fingerprints()
+        marks = setup_marks(self._asked_for, settings, wanted, self._shared.fingerprints())
         # Not "auto", which would replay a failure.
         mode: Mode = "frozen" if self._replay == "frozen" else "off"
 
         def start(text: str, key: str, screen: Screen) -> Run:
             return self._blank()._start(Question(text, output, key=key, replay=mode), screen)
 
-        journal, mark = self._conversation.journal, digest(to_json(setup).encode(errors="replace"))
-        return Mapper(start, journal, mark, wanted, prompt, concurrency, resume).over(inputs)
+        journal = self._conversation.journal
+        return Mapper(start, journal, marks, wanted, prompt, concurrency, resume).over(inputs)
 
     def send(self, text: str) -> None:
         """Queue a message. The model gets it at its next step, in this turn or the next."""
@@ -359,6 +359,17 @@ class Agent(Launcher):
         blank._base, blank.model = settings, settings.model
         return blank._start(Question(prompt, replay="off"), screen)
 
+    def _call_tool(self, name: str, arguments: Json) -> Any:
+        """Call a tool from the model's code. It is a run inside a tool, so it meets the gate."""
+        from omni_nb.runs.trial import one_call
+
+        blank = self._blank()
+        blank._base = one_call(self._base, "code", name, arguments)
+        run = blank.run(f"Call {name}.")
+        if not run.calls or run.calls[0].status != "ok":
+            raise ToolError(f"{name}: {run.calls[0].result if run.calls else run.reason}")
+        return run.calls[0].value
+
     def _seed(self, messages: Sequence[Message]) -> None:
         """Take what a user and an assistant have said elsewhere as the history."""
         read_on_engine(lambda: self._conversation.seed(messages))
@@ -420,7 +431,7 @@ class Agent(Launcher):
         if not window.queue:
             settings = self._settings()
             tools = Offer(settings.kit, settings.rules, settings.discovery).tools(window, 0)
-            epoch = replace(epoch, system_instructions=settings.instructions, tools=tools)
+            epoch = replace(epoch, system_instructions=settings.system, tools=tools)
         if edit or not epoch.working_context.startswith(window.working_context):
             epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
         return replace(window, epoch=epoch)

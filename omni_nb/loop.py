@@ -6,12 +6,14 @@ import asyncio
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status
+from omni_nb.core.looping import is_looping
 from omni_nb.core.threads import raise_if_cancelled
 from omni_nb.turn.discovery import discover
 from omni_nb.turn.execute import execute
 from omni_nb.turn.memory_tools import equip
 from omni_nb.turn.ponder import ponder
 from omni_nb.turn.repair import sent_back
+from omni_nb.turn.repetition import TRIES, failures_in_a_row
 from omni_nb.turn.state import LimitReached, Turn
 
 
@@ -40,10 +42,19 @@ async def _steps(turn: Turn) -> tuple[Status, str]:
         raise_if_cancelled()
         if turn.record.handed_over:
             return "done", ""
+        _check_not_failing(turn)
         turn.deliver_messages()
         last = len(turn.record.steps) + 1 >= turn.settings.max_steps
         await ponder(turn, must_answer=last or turn.repetition.is_stuck)
     return ending
+
+
+def _check_not_failing(turn: Turn) -> None:
+    if turn.settings.model._writes_code and len(failures_in_a_row(turn.record)) >= TRIES:
+        raise LimitReached(
+            f"The model's code failed {TRIES} times in a row, so there is no answer. Say more of "
+            "how to do it, or use a stronger model."
+        )
 
 
 def _ending(turn: Turn) -> tuple[Status, str] | None:
@@ -60,6 +71,8 @@ def _ending(turn: Turn) -> tuple[Status, str] | None:
         return "limit", f"Reached max_steps={max_steps}, so the model had to answer."
     if calls or (turn.has_mail and not had_to_answer):
         return None
+    if reply.stop == "length" and is_looping(reply.message.text):
+        return "limit", "The reply had begun to repeat itself, so it was stopped."
     if reply.stop == "length":
         return "limit", "The reply was cut off. Connect with a larger max_tokens=."
     return "done", ""

@@ -34,6 +34,12 @@ class Kit:
     def __contains__(self, name: str) -> bool:
         return self.entry(name) is not None
 
+    def is_built_in(self, name: str) -> bool:
+        """Whether its description is our wording, which may improve, and not the user's."""
+        asset = entry.asset if (entry := self.entry(name)) else None
+        makers = (type(asset), getattr(asset, "function", None))
+        return any(getattr(x, "__module__", "").startswith("omni_nb.toolkit") for x in makers)
+
     def find(self, name: str, shown: Iterable[ToolSpec] = ()) -> Asset:
         if entry := self.entry(name):
             return entry.asset

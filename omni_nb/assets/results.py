@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 import sys
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,13 @@ import pydantic_core
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import ToolError
-from omni_nb.core.messages import Image, Result, Table
+from omni_nb.core.messages import IMAGE, Image, Result, Table
 
 TABLE_ROWS = 200  # sent to the model; a longer frame keeps its first and last rows
 STORED_CELLS = 500_000  # up to here, memory has every row
 DRAWN_ROWS, DRAWN_COLUMNS, DRAWN_CHARACTERS = 10, 20, 80
+DECIMALS = 6  # or that many significant digits, where that is more
+ROUNDED = " (long floats are rounded to six decimals or more; round them yourself for others)"
 
 _MAGIC = {b"\x89PNG\r\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 _PACKAGE = str(Path(__file__).parent.parent)
@@ -42,7 +46,7 @@ def to_result(value: Any) -> Result:
     if _is(value, "pandas", "Series"):
         return _from_frame(value.to_frame())
     if image := to_image(value):
-        return Result("(an image)", (image,))
+        return Result(IMAGE, (image,))
     if isinstance(value, list | tuple) and any(map(_is_rich, value[:100])):
         return join([to_result(part) for part in value])
     try:
@@ -122,18 +126,17 @@ def _from_frame(frame: Any) -> Result:
     rows, columns = frame.shape
     labelled = frame.index.names != [None] or not _is(frame.index, "pandas", "RangeIndex")
     text = f"A table of {rows:,} rows and {columns:,} columns"
-    whole = ""
+    whole, floats = "", _Floats()
+    write = partial(type(frame).to_csv, index=labelled, float_format=floats)
     if rows > TABLE_ROWS:
         if frame.size <= STORED_CELLS:
             whole = f"{text}:\n{frame.to_csv(index=labelled)}".rstrip()
         half = TABLE_ROWS // 2
-        text += (
-            f"; only the first and last {half} rows are shown:\n"
-            f"{frame.head(half).to_csv(index=labelled)}...\n"
-            f"{frame.tail(half).to_csv(index=labelled, header=False)}"
-        )
+        text += f"; only the first and last {half} rows are shown"
+        body = f"{write(frame.head(half))}...\n{write(frame.tail(half), header=False)}"
     else:
-        text += f":\n{frame.to_csv(index=labelled)}"
+        body = write(frame)
+    text += f"{ROUNDED * floats.has_rounded}:\n{body}"
     corner = frame.iloc[:DRAWN_ROWS, :DRAWN_COLUMNS]
     names = [", ".join(str(name) for name in frame.index.names if name is not None)] * labelled
     table = Table(
@@ -142,6 +145,26 @@ def _from_frame(frame: Any) -> Result:
         (rows, columns),
     )
     return Result(text.rstrip(), tables=(table,), whole=whole)
+
+
+class _Floats:
+    """Writes a float without the tail of digits that only arithmetic leaves."""
+
+    has_rounded = False
+
+    def __call__(self, value: float) -> str:
+        exact = str(value)
+        digits = exact.partition("e")[0].replace(".", "").strip("-0")
+        if len(digits) <= 15:  # somebody typed it so, or rounded it so
+            return exact
+        places = max(DECIMALS, DECIMALS - 1 - math.floor(math.log10(abs(value))))
+        for more in range(places, places + 17):
+            short = str(round(float(value), more))
+            # 0.1249999 must not become 0.125, which a reader would round up.
+            if not short.partition("e")[0].endswith("5"):
+                self.has_rounded = self.has_rounded or short != exact
+                return short
+        return exact
 
 
 def _cell(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""`omni-nb eval`: run GAIA or a file of tasks, and print the score. It prints no task's text."""
+"""`omni-nb eval`: score an agent on a benchmark or a file of tasks. It prints no task's text."""
 
 from __future__ import annotations
 
@@ -26,16 +26,19 @@ if TYPE_CHECKING:
 def add_parser(commands: Commands) -> None:
     parser = commands.add_parser(
         "eval",
-        help="score an agent on GAIA or on your own tasks",
-        epilog="The agent is the researcher unless you name one. To resume, run it again.",
+        help="score an agent on GAIA, DABench or your own tasks",
+        epilog="Unless you name an agent, it is the researcher, or for dabench a plain one. "
+        "To resume, run it again.",
         allow_abbrev=False,
     )
-    parser.add_argument("tasks", help='"gaia", or a CSV, Excel, JSON Lines or Parquet file')
+    parser.add_argument(
+        "tasks", help='"gaia", "dabench", or a CSV, Excel, JSON Lines or Parquet file'
+    )
     add_agent_options(parser)
     add = parser.add_argument_group("tasks").add_argument
     add("--level", action="append", help="only this level; repeatable")
     add("--split", choices=["validation", "test"], help="GAIA's; default: validation")
-    add("--path", metavar="FOLDER", help="a copy of GAIA, or a task file's attachments")
+    add("--path", metavar="FOLDER", help="a copy of the benchmark, or a task file's attachments")
     add("--limit", type=count, metavar="N", help="only the first N tasks")
     add("--scorer", metavar="MODULE:NAME", help="a function of the answer and the truth")
     add("--extract", metavar="MODULE:NAME", help="a function from the reply to the answer")
@@ -128,11 +131,20 @@ def _tasks(arguments: argparse.Namespace) -> list[Task]:
         return tasks[: arguments.limit]
     if arguments.split:
         raise OmniError("--split is for gaia. Remove it.")
-    tasks = evals.load_tasks(arguments.tasks, attachments=arguments.path)
+    if not _is_dabench(arguments):
+        tasks = evals.load_tasks(arguments.tasks, attachments=arguments.path)
+    elif arguments.path:
+        tasks = evals.dabench(arguments.path)
+    else:
+        raise OmniError("DABench is not downloaded for you. Give your copy's folder as --path.")
     if absent := set(arguments.level or ()) - {str(task.level) for task in tasks}:
         raise OmniError(f"{arguments.tasks} has no task of level {min(absent)}. Check --level.")
     chosen = [x for x in tasks if not arguments.level or str(x.level) in arguments.level]
     return chosen[: arguments.limit]
+
+
+def _is_dabench(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.tasks.lower() == "dabench")
 
 
 def _default_folder(arguments: argparse.Namespace) -> Path:
@@ -153,7 +165,8 @@ def _default_folder(arguments: argparse.Namespace) -> Path:
 def _maker(arguments: argparse.Namespace) -> Any:
     from omni_nb.config import read_tables
 
-    make, name = agent_maker(arguments, "researcher"), arguments.agent
+    default = None if _is_dabench(arguments) else "researcher"
+    make, name = agent_maker(arguments, default), arguments.agent
     if arguments.config:
         tables = read_tables(arguments.config.expanduser())
         table = tables.get(name or next(iter(tables), ""))
@@ -161,7 +174,7 @@ def _maker(arguments: argparse.Namespace) -> Any:
     elif name and (":" in name or name.endswith(".py")):
         return _from_code(arguments)
     else:
-        needs_folder = name in (None, "researcher")
+        needs_folder = (name or default) == "researcher"
     return (lambda task: make(folder=task.folder)) if needs_folder else make
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 
 from omni_nb.context.window import Entry, Window, apportion
 from omni_nb.core.events import EpochStarted, ModelStarted
@@ -18,9 +19,11 @@ class Sent:
     """One step's request. It points into a queue that only grows, so it costs nothing to keep."""
 
     step: Step
+    # These three are as the model had them reworded, if it did.
     epoch: EpochStarted
     texts: dict[str, str]
     estimates: dict[str, int]
+    window_epoch: EpochStarted
     queue: list[Entry]
     length: int
     carried: int  # how many of the messages the step before had too
@@ -39,10 +42,11 @@ class Sent:
     @property
     def first_drawn(self) -> int:
         """A saved run shows what each step added, and only so much of the turns before it."""
-        if self.carried or self.step.started.adapted:
+        if self.carried:
             return self.carried
-        start, room = self.length - 1, EARLIER_TOKENS
-        while start and (room := room - self.queue[start - 1].message.tokens) >= 0:
+        messages, room = self.messages, EARLIER_TOKENS
+        start = len(messages) - 1
+        while start and (room := room - messages[start - 1].tokens) >= 0:
             start -= 1
         return start
 
@@ -91,20 +95,30 @@ class SentLog:
 
     def _snapshot(self, step: Step) -> Sent:
         window, last = self._window, self._sent[-1] if self._sent else None
-        if adapted := step.started.adapted:
-            epoch = EpochStarted(system_instructions=adapted.system, tools=adapted.tools)
-            shown = Window(epoch)
-            sizes = shown.estimates() | {"message_queue": sum(m.tokens for m in adapted.messages)}
-            return Sent(step, epoch, shown.texts(), sizes, [], len(adapted.messages), 0, False)
         extends = last is not None and last.queue is window.queue
-        return Sent(
+        sent = Sent(
             step,
             window.epoch,
             window.texts(),
             window.estimates(),
+            window.epoch,
             window.queue,
             len(window.queue),
-            carried=last.length if last and extends else 0,
+            carried=last.length if last and extends and not last.step.started.adapted else 0,
             same_epoch=last is not None and last.epoch is window.epoch,
             schema=window.schema,
         )
+        return _reworded(sent, adapted, last) if (adapted := step.started.adapted) else sent
+
+
+def _reworded(sent: Sent, request: Request, last: Sent | None) -> Sent:
+    shown = Window(EpochStarted(system_instructions=request.system, tools=request.tools))
+    pairs = zip(request.messages[:-1], last.messages if last else (), strict=False)
+    return replace(
+        sent,
+        epoch=shown.epoch,
+        texts=shown.texts(),
+        estimates=shown.estimates() | {"message_queue": sum(x.tokens for x in request.messages)},
+        carried=len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))),
+        same_epoch=last is not None and last.texts == shown.texts(),
+    )

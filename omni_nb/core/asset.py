@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from omni_nb.core.calls import Capability
@@ -22,6 +22,8 @@ class CallContext:
     progress: ReportProgress  # any thread may call it
     # Whether sync code should borrow the caller's thread, where it can use that thread's objects.
     on_caller: bool = False
+    # The model's other tools as functions, if it calls them from code. Each call meets the gate.
+    tools: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 class Asset(ABC):
@@ -40,6 +42,7 @@ class Asset(ABC):
     capabilities: frozenset[Capability] = frozenset()
     examples: tuple[Example, ...] = ()
     _lives_in_kernel: bool = False  # its effects are gone after a restart
+    _fails_alike: bool = False  # a call that failed would fail again, unless another came between
     # In a replay a safe call runs again, unless the replay is frozen. These two overrule that.
     _on_replay: Literal["reuse", "always run"] | None = None
     _delegates: bool = False  # a call is a turn of another agent, which can wait and be resumed

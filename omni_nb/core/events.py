@@ -113,6 +113,9 @@ class ModelStarted(Event):
     budget: int
     must_answer: bool = False
     adapted: Request | None = None
+    # Digests of what the user gave, by which a replay knows it whatever our wording has become.
+    given: dict[str, str] | None = None
+    differed: str = ""  # what kept a recorded reply from being used
 
 
 @dataclass(kw_only=True)

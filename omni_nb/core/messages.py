@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -13,6 +14,13 @@ Json = dict[str, Any]
 # These open the user messages that we add.
 RECALLED = "From memory, in case it helps (oldest first):"
 REPAIR = "Your answer did not fit the JSON Schema:"
+UNCOMPUTED = "Your answer was not computed:"
+SENT_BACK = (REPAIR, UNCOMPUTED)
+
+PYTHON = "python"  # the name of every tool that runs code
+# These are in results.
+IMAGE = "(an image)"
+VARIABLES = "Variables assigned:"
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,11 @@ class ToolSpec:
     def schema(self) -> Json:
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
+    @property
+    def identifier(self) -> str:
+        """What code calls it. A tool from an MCP server may have a dash in its name."""
+        return re.sub(r"\W", "_", self.name)
+
     @cached_property
     def encoded(self) -> bytes:
         return to_json(self.schema).encode()
@@ -125,6 +138,15 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     must_answer: bool = False  # the tools stay, for the provider's cache, but may not be called
     schema: Json | None = None  # a JSON Schema that the reply is held to
+    has_data: bool = False  # objects are shared, so an answer should be computed
+    # Only a model's `adapt` sets these.
+    written_calls: tuple[ToolSpec, ...] = ()  # tools that the reply's code is read for
+    options: Json | None = None  # more fields for this request's body
+
+    @property
+    def begun(self) -> str:
+        """The start of the reply, if that has been written for the model."""
+        return "".join(x.text for x in self.messages[-1:] if x.role == "assistant")
 
     @property
     def is_repair(self) -> bool:

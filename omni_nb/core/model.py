@@ -62,6 +62,15 @@ class Model(ABC):
     retries: int = 0
     vision: bool = True
     _reads_pdf: bool = True  # as pages, rather than as the text that we take from them
+    _writes_code: bool = False  # in place of tool calls, and is small enough to need watching
+    _asked_for: str = ""  # what `connect` was given, where that bears on the replies
+
+    def _stand_for(self, name: str) -> None:  # noqa: B027
+        """Be the model of this name, if it is one of several that this one could start as."""
+
+    def _could_be(self, name: str) -> bool | None:
+        """Whether it could start as the model of this name. None if it needs no starting."""
+        return None
 
     def reply(self, prompt: Prompt, *, instructions: str = "", tools: Sequence[Any] = ()) -> Reply:
         """One reply, with no agent: nothing is remembered, and no tool is run.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from omni_nb.core.tokens import to_json
 
 FIELD = "value"  # providers want an object, so any other answer goes in one, under this name
 MOST_PROBLEMS = 10
+_REQUEST = "Give your final answer as JSON alone, in this schema: "
 _EXAMPLE = 'Write one such as {"type": "object", "properties": {...}}, or pass a dataclass.'
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
 
@@ -33,10 +35,10 @@ class Output:
 
     @property
     def request(self) -> str:
-        return f"Give your final answer as JSON alone, in this schema: {to_json(sent(self.wanted))}"
+        return _REQUEST + to_json(sent(self.wanted))
 
     def read(self, text: str) -> Any:
-        value = _parse(text)
+        value = parse(text)
         if not _is_object(self.wanted) and isinstance(value, dict) and list(value) == [FIELD]:
             value = value[FIELD]
         return self._validate(value)
@@ -52,11 +54,20 @@ def sent(wanted: Json) -> Json:
     return box | {"additionalProperties": False} | shared
 
 
+def without_request(message: str) -> tuple[str, Json | None]:
+    """A user's message without our request for a typed answer, and the schema in that."""
+    asked, _, schema = message.rpartition(f"\n\n{_REQUEST}")
+    with suppress(ValueError):  # it has been clipped
+        if asked and isinstance(read := json.loads(schema), dict):
+            return asked, read
+    return message, None
+
+
 def _is_object(schema: Json) -> bool:
     return schema.get("type") == "object"
 
 
-def _parse(text: str) -> Any:
+def parse(text: str) -> Any:
     """A model that nothing holds to the schema may fence its JSON, or put words around it."""
     bracketed = (text[text.find(a) : text.rfind(z) + 1] for a, z in ("{}", "[]") if a in text)
     problem: Exception | None = None

@@ -1,4 +1,4 @@
-"""Run agents on GAIA or on your own tasks, and analyse the results.
+"""Run agents on GAIA, DABench or on your own tasks, and analyse the results.
 
 >>> results = evals.run(make_agent, evals.gaia(level=1), out="runs/a")
 >>> results.to_frame()
@@ -6,6 +6,7 @@
 
 from omni_nb.evals.benchmark import gaia
 from omni_nb.evals.comparison import Comparison, compare, plot_cost, sql
+from omni_nb.evals.dabench_tasks import dabench
 from omni_nb.evals.results import Results, load
 from omni_nb.evals.runner import run
 from omni_nb.evals.scoring import extract_answer, score
@@ -16,6 +17,7 @@ __all__ = [
     "Results",
     "Task",
     "compare",
+    "dabench",
     "extract_answer",
     "gaia",
     "load",

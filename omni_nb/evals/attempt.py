@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -12,6 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
+
+import pandas as pd
 
 from omni_nb.agent import Agent
 from omni_nb.core import events as e
@@ -43,6 +46,7 @@ class Rules:
     max_steps: int | None
     max_cost: float | None
     needs_prices: bool
+    begun_on: tuple[str, ...] = ()  # the models of an evaluation that is being resumed
 
 
 @dataclass
@@ -50,6 +54,7 @@ class Outcome:
     status: str = "failed"
     error: str = ""
     reply: str | None = None  # None if the model never came to an answer
+    unsupported: list[str] = field(default_factory=list)
     model: str | None = None
     usage: Usage = field(default_factory=Usage)
     started: float = field(default_factory=time.time)
@@ -66,6 +71,7 @@ class Attempt:
     task: Task  # with no truth
     files: dict[str, bytes]
     name: str  # of its journal
+    tables: dict[str, bytes] = field(default_factory=dict)  # CSV, by the name to share it under
 
     def describe(self, stop: Event) -> Json:
         """Make the agent and check it, sending nothing to its model."""
@@ -100,6 +106,7 @@ class Attempt:
                 made = made(task) if takes_task(made) else made()
             made = stack.enter_context(entered(made))
             agent = stack.enter_context(journals.on_its_own(made, self.name))
+            agent.share(**{name: _frame(name, content) for name, content in self.tables.items()})
             steps = agent._base.max_steps
             if self.rules.max_steps and not agent._base.plan:  # so that its last step answers
                 steps = min(steps, self.rules.max_steps)
@@ -108,7 +115,7 @@ class Attempt:
             yield agent, task
 
     def _checked(self, agent: Agent) -> list[Settings]:
-        agents = list(members(agent._settings()))
+        agents = list(members(agent._settings(), iter(self.rules.begun_on)))
         check_approver(agents)
         return agents
 
@@ -123,7 +130,8 @@ class Attempt:
 
     def _take_turn(self, agent: Agent, task: Task, stop: Event) -> Outcome:
         meter, outcome, began = _Meter(self.rules), Outcome(), time.monotonic()
-        driver = agent._new("start", Question(self._prompt(task), replay="off"), meter)
+        question = Question(self._prompt(task), task.output, replay="off")
+        driver = agent._new("start", question, meter)
         run, meter.halt = driver.occasion.run, driver.stop
         driver.start()
         deadline = began + (self.rules.timeout or float("inf"))
@@ -153,11 +161,18 @@ class Attempt:
         return "stopped", "The run was stopped."
 
 
+def _frame(name: str, content: bytes) -> pd.DataFrame:
+    try:
+        return pd.read_csv(io.BytesIO(content))
+    except ValueError as error:
+        raise OmniError(f"The table {name} is not CSV in UTF-8 ({error}). Save it so.") from None
+
+
 def _read(run: Run, outcome: Outcome) -> None:
     record = run._record
     last = record.steps[-1].finished if record.steps else None
     if run.status == "done" or (run.status == "limit" and last and not last.message.calls):
-        outcome.reply = run.text
+        outcome.reply, outcome.unsupported = run.text, run.unsupported
     outcome.model, outcome.usage, outcome.trace_id = run.model, run.usage, record.id
     outcome.steps, outcome.calls = journals.steps_and_calls(record)
 

@@ -14,6 +14,7 @@ from typing import Any
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Message, Request
 from omni_nb.core.model import Model
+from omni_nb.core.output import Output
 from omni_nb.core.threads import engine
 from omni_nb.evals.tasks import Task
 from omni_nb.runs.delegation import MOST_NESTED, SubAgent
@@ -22,6 +23,7 @@ from omni_nb.views.text import brief
 
 _CONTENT = {"messages", "input", "system", "model", "stream", "stream_options"}
 MOST_DIFFERENCES = 12
+BUILT_IN = "built in"  # in place of a fingerprint of our own wording, which may improve
 
 log = logging.getLogger("omni_nb.evals")
 
@@ -30,8 +32,12 @@ class Refused(OmniError):
     """No task should be run with this set-up, so it ends the evaluation and not one task."""
 
 
-def members(settings: Settings, depth: int = 0) -> Iterator[Settings]:
-    """An agent and those that it can call, each with its model and its servers started."""
+def members(settings: Settings, begun_on: Iterator[str], depth: int = 0) -> Iterator[Settings]:
+    """An agent and those that it can call, each with its model and its servers started.
+
+    `begun_on` names their models so far, since "local" may have come to mean another.
+    """
+    settings.model._stand_for(next(begun_on, ""))
     told = set[str]()
 
     def tell(text: str, fraction: float | None = 0) -> None:
@@ -44,7 +50,7 @@ def members(settings: Settings, depth: int = 0) -> Iterator[Settings]:
     yield settings
     for _, asset in _assets(settings):
         if isinstance(asset, SubAgent) and depth < MOST_NESTED:
-            yield from members(asset._settings().inside(settings), depth + 1)
+            yield from members(asset._settings().inside(settings), begun_on, depth + 1)
 
 
 def _on_engine(work: Coroutine[Any, Any, Any]) -> None:
@@ -87,10 +93,13 @@ def describe_agents(agents: list[Settings], task: Task) -> Json:
 def _describe(agent: Settings, placeless: Callable[[str], str]) -> Json:
     return {
         "model": agent.model.name,
-        "request": _request_options(agent.model),
-        "instructions": placeless(agent.instructions),
+        "request": _request_options(agent.model)
+        | ({"code_actions": True} if agent.model._writes_code else {}),
+        "instructions": placeless(agent.instructions_and_outline),
         "tools": {
-            name: fingerprint(placeless(f"{asset.description} {asset.parameters}"))
+            name: BUILT_IN
+            if agent.kit.is_built_in(name)
+            else fingerprint(placeless(f"{asset.description} {asset.parameters}"))
             for name, asset in _assets(agent)
         },
         "policies": [describe_function(policy) for policy in agent.rules.given],
@@ -136,10 +145,11 @@ def _is_plain(value: Any) -> bool:
 
 def describe_task(task: Task) -> str:
     contents = []
-    for path in task.files:
+    for path in (*task.files, *task.tables.values()):
         with path.open("rb") as file:
             contents.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))
-    return fingerprint(task.question, task.truth, task.level, contents)
+    typed = [] if task.output is None else [Output.of(task.output).wanted]
+    return fingerprint(task.question, task.truth, task.level, contents, *task.tables, *typed)
 
 
 def fingerprint(*parts: object) -> str:
@@ -151,6 +161,8 @@ def differences(was: Json, now: Json, path: str = "") -> list[str]:
     for name in dict.fromkeys([*was, *now]):
         old, new = was.get(name), now.get(name)
         if path + name == "agent.note":  # words for the reader, on which no result depends
+            continue
+        if old and new == BUILT_IN:  # the first release kept a fingerprint of these too
             continue
         if isinstance(old, dict) and isinstance(new, dict):
             lines += differences(old, new, f"{path}{name}.")

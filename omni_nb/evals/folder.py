@@ -58,6 +58,11 @@ class Folder:
             ) from None
         return config
 
+    def models(self) -> tuple[str, ...]:
+        """Those that it was begun on: the agent's, and then those of the agents that it calls."""
+        agent = self.config()["setup"].get("agent") if self.is_begun else None
+        return tuple(x["model"] for x in (agent, *agent["members"].values())) if agent else ()
+
     def check_free(self) -> None:
         if self.is_begun or not self.path.exists():
             return

@@ -28,7 +28,7 @@ from omni_nb.views.text import brief, count, visible
 _USAGE = "input_tokens output_tokens cached_tokens cost"
 TASKS = (
     "task_id repeat level question answer truth correct score cause status error reply model "
-    f"steps calls tool_errors {_USAGE} seconds started trace_id"
+    f"steps calls tool_errors {_USAGE} seconds started trace_id unsupported"
 )
 STEPS = f"trace_id step span_id agent model context_tokens budget {_USAGE} seconds calls error"
 CALLS = "trace_id step span_id agent tool arguments status result seconds"

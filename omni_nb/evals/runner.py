@@ -82,23 +82,27 @@ def run(
         budget: US dollars for all tasks. No task is begun once that is spent.
         approver: Decides on unsafe calls, in place of the agent's own.
         prompt: Text with {} where the question goes, or a function of the Task. Omitted: it asks
-            for a last line of FINAL ANSWER, in GAIA's form.
+            for a last line of FINAL ANSWER, in GAIA's form, unless the tasks' answers are typed.
         extract: Takes the answer out of the reply.
         scorer: A function of the answer and the truth that returns True, False, or 0 to 1.
+            Omitted: the task's own, or else GAIA's.
         retry_errors: When resuming, run again the tasks whose status is "failed".
         executor: A `concurrent.futures` executor or a Dask client.
     """
     secrets.remember_environment()
-    prompt = PROMPT if prompt is None else prompt
-    _check_functions(make_agent, prompt, approver, extract, scorer)
+    _check_functions(make_agent, PROMPT if prompt is None else prompt, approver, extract, scorer)
     _check_limits(timeout=timeout, max_cost=max_cost, budget=budget)
     _check_count("concurrency", 1 if concurrency is None else concurrency, MOST_AT_ONCE)
     _check_count("max_steps", 1 if max_steps is None else max_steps, 10**6)
     _check_count("repeats", repeats, MOST_REPEATS)
     loaded, folder = load_tasks(tasks), Folder(_path(out))
     folder.check_free()
+    if prompt is None:  # a typed answer needs no last line
+        prompt = PROMPT if any(task.output is None for task in loaded) else "{}"
     priced = max_cost is not None or budget is not None
-    rules = Rules(make_agent, prompt, approver, timeout, max_steps, max_cost, priced)
+    rules = Rules(
+        make_agent, prompt, approver, timeout, max_steps, max_cost, priced, folder.models()
+    )
     try:
         with Workers(executor, concurrency) as workers:
             sweep = _Sweep(rules, folder, workers, extract, scorer, budget)
@@ -133,7 +137,7 @@ class _Sweep:
             "max_cost": self.rules.max_cost,
             "prompt": describe_function(self.rules.prompt),
             "extract": describe_function(self.extract),
-            "scorer": describe_function(self.scorer),
+            "scorer": describe_function(self._scorer(sample)),
             "tasks": {task.id: describe_task(task) for task in tasks},
         }
         begun = datetime.now(UTC).isoformat(timespec="seconds")
@@ -180,8 +184,12 @@ class _Sweep:
 
     def _attempt(self, task: Task, repeat: int) -> Attempt:
         files = {path.name: path.read_bytes() for path in task.files}
-        blind = replace(task, truth=None, files=())
-        return Attempt(self.rules, blind, files, journal_name(task.id, repeat))
+        tables = {name: path.read_bytes() for name, path in task.tables.items()}
+        blind = replace(task, truth=None, files=(), tables={}, scorer=None)
+        return Attempt(self.rules, blind, files, journal_name(task.id, repeat), tables)
+
+    def _scorer(self, task: Task) -> Callable[[str, str], bool | float]:
+        return task.scorer or score if self.scorer is score else self.scorer
 
     def _keep(self, future: Future[Outcome]) -> Json:
         outcome = self.workers.outcome(future)
@@ -197,7 +205,7 @@ class _Sweep:
             if outcome.reply is not None:
                 answer = None if (found := self.extract(outcome.reply)) is None else str(found)
             if answer is not None and task.truth is not None:
-                points = _points(self.scorer(answer, task.truth))
+                points = _points(self._scorer(task)(answer, task.truth))
         except Exception as error:
             outcome.status, outcome.error = "failed", f"Scoring failed: {explained(error)}"
         row: Json = {
@@ -214,6 +222,7 @@ class _Sweep:
             "error": outcome.error or None,
             "reply": outcome.reply and clipped(outcome.reply, LONGEST_REPLY),
             "model": outcome.model,
+            "unsupported": ", ".join(outcome.unsupported) or None,
             "steps": len(outcome.steps),
             "calls": len(outcome.calls),
             "tool_errors": sum(call["status"] == "error" for call in outcome.calls),

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,9 @@ class Task:
     files: tuple[Path, ...] = ()
     extra: Mapping[str, Any] = field(default_factory=dict)  # the table's other columns
     folder: Path | None = None  # holds copies of the files, and nothing else
+    tables: Mapping[str, Path] = field(default_factory=dict)  # CSV files, each shared as a frame
+    output: Any = None  # for a typed answer, as `Agent.run` takes it
+    scorer: Callable[[str, str], bool | float] | None = None  # used unless the run names another
 
 
 Tasks = Iterable[Task] | Iterable[Mapping[str, Any]] | pd.DataFrame | str | os.PathLike[str]
@@ -75,7 +78,7 @@ def load_tasks(
     path = Path(source).expanduser()
     try:
         rows = read_rows(path, lambda cells: _is_header(cells, names), sheet)
-        return checked(_from_rows(rows, names, lambda name: _inside(folder, name, path)))
+        return checked(_from_rows(rows, names, lambda name: inside(folder, name, path)))
     except OmniError as error:
         raise OmniError(f"{path.name}: {error}") from None
 
@@ -87,7 +90,7 @@ def checked(tasks: list[Task]) -> list[Task]:
     if times > 1:
         raise OmniError(f"{times} tasks have the id {commonest!r}. Give each its own.")
     for task in tasks:
-        if missing := [file for file in task.files if not file.is_file()]:
+        if missing := [file for file in (*task.files, *task.tables.values()) if not file.is_file()]:
             raise OmniError(
                 f"The attachment of task {task.id!r} is not at {missing[0]}. Put it there, or give "
                 "its folder to evals.load_tasks as attachments=."
@@ -120,7 +123,7 @@ def _is_header(cells: Sequence[Any], names: dict[str, list[str]]) -> bool:
     return not (keys.isdisjoint(names["question"]) or keys.isdisjoint(names["truth"]))
 
 
-def _inside(folder: Path | None, name: str, table: Path) -> Path:
+def inside(folder: Path | None, name: str, table: Path) -> Path:
     """A table from elsewhere must not be able to send any file on this computer to a model."""
     # Links are not followed, because the files in Hugging Face's cache are all links.
     root = Path(os.path.normpath((folder or table.parent).absolute()))
@@ -146,7 +149,15 @@ def _from_memory(
     if not all(isinstance(item, Task | Mapping) for item in items):
         raise OmniError("Tasks are a DataFrame, the path of a table, or a list of Tasks or dicts.")
     rows = [_cells(item) if isinstance(item, Task) else dict(item) for item in items]
-    return _from_rows([(f"row {n}", row) for n, row in enumerate(rows, 1)], names, locate)
+    tasks = _from_rows([(f"row {n}", row) for n, row in enumerate(rows, 1)], names, locate)
+    made = {_text(item.id): item for item in items if isinstance(item, Task)}
+    return [_with_setup(task, made[task.id]) if task.id in made else task for task in tasks]
+
+
+def _with_setup(task: Task, given: Task) -> Task:
+    """With the parts of a Task that no row can hold."""
+    tables = {name: Path(file).absolute() for name, file in given.tables.items()}
+    return replace(task, tables=tables, output=given.output, scorer=given.scorer)
 
 
 def _cells(task: Task) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 from omni_nb.core.calls import Repeat
@@ -35,11 +37,23 @@ def result_key(call: CallRecord) -> str:
     return f"{call.reply.key}/{call.index}/{fingerprint(call)}"
 
 
-def frozen_miss(what: str) -> OmniError:
+def frozen_miss(what: str, differed: str = "") -> OmniError:
     return OmniError(
-        f'replay="frozen" found no record of {what}: the prompt, tools, model or history differ '
-        'from the recorded run. Use the same session=, or run once with replay="auto".'
+        f'replay="frozen" found no record of {what}. What differs from the recorded run: '
+        f"{differed or 'the prompt, tools, model or history'}. Use the same session=, or run once "
+        'with replay="auto".'
     )
+
+
+def read_recording(path: Path) -> Journal:
+    if not path.is_file():
+        raise OmniError(f"There is no recording at {path}. Give replay= a session's file.")
+    return _read_recording(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=4)
+def _read_recording(path: Path, version: int) -> Journal:
+    return Journal.copy_of(path)
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,22 @@ class Replay:
     mode: Mode
     cell: Cell | None
     origin: Origin
+    recording: Path | None = None  # another session, whose replies are used before any are asked
+
+    @property
+    def reuses(self) -> bool:
+        """Whether the replies in our own journal may be used."""
+        cell = self.cell
+        wanted = self.mode == "auto" and cell and cell.attended and not cell.twice_in_a_row
+        return bool(wanted) or self.mode == "frozen"
+
+    @property
+    def followed(self) -> Journal | None:
+        """Where to seek a turn that the user asked for in the same way."""
+        if self.mode == "frozen":
+            return self.journal
+        asks_anew = self.mode == "off" or (self.cell and self.cell.twice_in_a_row)
+        return read_recording(self.recording) if self.recording and not asks_anew else None
 
     def key(self, request_digest: str) -> str:
         if self.cell is None:
@@ -63,14 +93,11 @@ class Replay:
         self.cell.requests[request_digest] += 1
         return f"{request_digest}#{self.cell.requests[request_digest]}"
 
-    def recorded(self, kind: type[E], key: str) -> E | None:
-        cell = self.cell
-        wanted = self.mode == "auto" and cell and cell.attended and not cell.twice_in_a_row
-        if not (wanted or self.mode == "frozen"):
-            return None
-        found = self.journal.with_key(kind, key)
-        if not found and self.mode == "frozen":
-            raise frozen_miss("this request")
+    def recorded(self, kind: type[E], key: str, *, differed: str | None = "") -> E | None:
+        """A frozen miss is an error, which says what `differed`; with None, it is not."""
+        found = self.journal.with_key(kind, key) if self.reuses else []
+        if not found and self.mode == "frozen" and differed is not None:
+            raise frozen_miss("this request", differed)
         return found[0] if found else None
 
     def refusal(self, request_digest: str) -> LimitLearned | None:

@@ -8,12 +8,13 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Event, Forgotten, Said, ToolFinished, ToolStarted, TurnStarted
+from omni_nb.core.tokens import to_json
 from omni_nb.journal import codec
 
 FORMAT_VERSION = 1
@@ -74,6 +75,17 @@ class Journal:
             # Two processes that switch one new file to WAL at once do not wait for each other.
             with self._file_lock("open"):
                 self._prepare()
+
+    @classmethod
+    def copy_of(cls, path: Path) -> Journal:
+        """A session's events, in memory. The file is only read."""
+        copy = cls()
+        copy.path = path  # for the errors
+        with copy._guard():
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as file:
+                file.backup(copy._db)
+            copy._prepare()
+        return copy
 
     def _prepare(self) -> None:
         [(owner,)] = self._db.execute("PRAGMA application_id")
@@ -182,6 +194,11 @@ class Journal:
     def start_of(self, turn: str) -> TurnStarted | None:
         found = self.select("seq = (SELECT seq FROM turns WHERE id = ?)", turn)
         return cast(TurnStarted, found[0]) if found else None
+
+    def turns_holding(self, text: str) -> list[TurnStarted]:
+        """The starts of the turns whose prompt may hold this text, newest first."""
+        condition = "seq IN (SELECT seq FROM turns) AND instr(data, ?) ORDER BY seq DESC"
+        return cast(list[TurnStarted], self.select(condition, to_json(text)[1:-1]))
 
     def end_of(self, turn: str, call: str) -> ToolFinished | None:
         condition = "trace = ? AND +kind = 'ToolFinished' AND json_extract(data, '$.span') = ?"

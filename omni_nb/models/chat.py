@@ -7,10 +7,12 @@ from collections.abc import AsyncIterable
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from omni_nb.core.looping import is_looping
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
 from omni_nb.core.model import Deltas
-from omni_nb.core.tokens import to_json
+from omni_nb.core.tokens import estimate, to_json
 from omni_nb.models.chat_draft import Draft
+from omni_nb.models.in_text import Sorter, sorted_out
 from omni_nb.models.schemas import for_openai
 from omni_nb.models.wire import WireModel, count, is_openai, replayable
 
@@ -20,8 +22,13 @@ _FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_va
 _USE_RESPONSES = 'Use the "openai:" prefix, which speaks the Responses API.'
 
 
+class _Looping(Exception):
+    """Raised within a stream, to close it."""
+
+
 class ChatModel(WireModel):
     path = "/chat/completions"
+    is_small = False  # its replies are watched for loops
     family = ""  # whose rules for a history apply, where the model's name may not tell
     hints: ClassVar = {
         "enable-auto-tool-choice": "Start vLLM with that option, and with --tool-call-parser.",
@@ -38,6 +45,44 @@ class ChatModel(WireModel):
         is_new = is_openai(self.base_url) or re.match(r"gpt-[5-9]|o\d", self.id)
         self._limit_name = "max_completion_tokens" if is_new else "max_tokens"
         self.is_strict = bool(is_new)  # it takes OpenAI's strict schemas, also beside tools
+        self._writes_code = self.code_actions
+
+    def adapt(self, request: Request) -> Request:
+        if not self.code_actions:
+            return request
+        from omni_nb.models import code_actions
+
+        # A reply that is begun for the model leaves it no place to think.
+        can_begin = self.reasoning in (None, "none")
+        return code_actions.adapt(request, can_begin=can_begin, vision=self.vision)
+
+    async def send(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
+        if not self.code_actions:
+            return await super().send(request, body, deltas)
+        from omni_nb.models import code_actions
+
+        return await code_actions.send(super().send, request, body, deltas)
+
+    async def exchange(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
+        tools = {tool.name for tool in (*request.tools, *request.written_calls)}
+        sorter, pieces = Sorter(deltas, may_call=bool(tools)), list[str]()
+
+        def watch(piece: str) -> None:
+            sorter.feed(piece)
+            pieces.append(piece)
+            if is_looping(request.begun + "".join(pieces).removeprefix(request.begun)):
+                raise _Looping
+
+        is_watched = self.streams and (self.is_small or self.code_actions)
+        feed = Deltas(watch if is_watched else sorter.feed, deltas.thinking)
+        try:
+            reply = await super().exchange(request, body, feed)
+        except _Looping:  # the server's count would have come at the end
+            text = "".join(pieces)
+            reply = Reply(Message("assistant", text), Usage(0, estimate(text)), "length")
+        message = sorted_out(reply.message, tools)
+        sorter.flush(message)
+        return reply if message is reply.message else replace(reply, message=message)
 
     def encode(self, request: Request) -> bytes:
         if request.schema is not None and request.tools and not self.is_strict:
@@ -51,6 +96,7 @@ class ChatModel(WireModel):
             self._limit_name: self.max_tokens,
             "tool_choice": "none" if request.must_answer and request.tools else None,
             "response_format": request.schema and self.response_format(request.schema),
+            **(request.options or {}),
         }
         tools = [b'{"type":"function","function":%s}' % tool.encoded for tool in request.tools]
         return self.body(options, tools=tools, messages=self._messages(request))

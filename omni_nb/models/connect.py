@@ -15,6 +15,8 @@ from omni_nb.models.providers import BUILT_IN, PROVIDERS, Provider, setting
 from omni_nb.models.wire import is_openai
 
 OPENAI_DEFAULT = "gpt-5.4-mini"
+# The options that can change a reply. An address, a key or a timeout cannot.
+_SHAPING = ("reasoning", "temperature", "max_tokens", "vision", "extra_body", "code_actions")
 
 
 def connect(
@@ -32,8 +34,9 @@ def connect(
     vision: bool | None = None,
     prices: dict[str, float] | None = None,
     extra_body: Json | None = None,
+    code_actions: bool | None = None,
 ) -> Model:
-    """Make a Model from "PROVIDER:NAME", "local" or "local:PATH_OR_HUB_NAME".
+    """Make a Model from "PROVIDER:NAME", "local", "local:tiny" or "local:PATH_OR_HUB_NAME".
 
     With no name, the environment chooses; with nothing set there, it is the local model.
     Nothing is contacted, downloaded or started before the first run.
@@ -50,6 +53,8 @@ def connect(
         vision: Whether the model takes images.
         prices: US dollars for a million tokens, as in {"input": 1.25, "output": 10}.
         extra_body: Fields for each request. They replace ours, and None removes one.
+        code_actions: Have the model write Python blocks in place of tool calls, which suits small
+            ones. Omitted: only the local SmolLM3 does.
     """
     given = {
         "base_url": base_url,
@@ -64,6 +69,7 @@ def connect(
         "vision": vision,
         "prices": prices,
         "extra_body": extra_body,
+        "code_actions": code_actions,
     }
     options = {name: value for name, value in given.items() if value is not None}
     if model is None:
@@ -76,6 +82,8 @@ def connect(
         )
     if not isinstance(made := PROVIDERS[prefix](name, **options), Model):
         raise OmniError(f"The function registered for {prefix!r} must return a Model.")
+    chosen = {name: options[name] for name in _SHAPING if name in options}
+    made._asked_for = f"{model} {chosen}"
     return made
 
 

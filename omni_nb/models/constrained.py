@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from omni_nb.core.messages import (
     RECALLED,
-    REPAIR,
+    SENT_BACK,
     Example,
     Json,
     Message,
@@ -23,7 +23,7 @@ from omni_nb.core.messages import (
     ToolSpec,
 )
 from omni_nb.core.model import Deltas, Model
-from omni_nb.core.tokens import to_json
+from omni_nb.core.output import without_request
 from omni_nb.models.local.keywords import answering, fitting_tool, follows_up, offered
 from omni_nb.models.wire import replayable_arguments
 
@@ -86,10 +86,8 @@ def adapt(request: Request) -> Request:
         return _plain_chat(request)
     turn, previous = turns[-1], turns[-2] if len(turns) > 1 else _Turn("")
     tools = {tool.name: tool for tool in request.tools if tool.name != _SEARCH}
-    if request.schema is not None:  # the words of the schema must not choose a tool or a value
-        asked, _, last_paragraph = turn.question.rpartition("\n\n")
-        if last_paragraph.endswith(to_json(request.schema)):
-            turn.question = asked
+    # The words of a schema must not choose a tool or a value.
+    turn.question = without_request(turn.question)[0]
 
     if not turn.results:
         tool = fitting_tool(turn.question, list(tools.values()))
@@ -124,7 +122,7 @@ async def send(model: Model, request: Request, body: bytes, deltas: Deltas) -> R
 def _turns(messages: Iterable[Message]) -> list[_Turn]:
     turns: list[_Turn] = []
     for message in messages:
-        if message.text.startswith((RECALLED, REPAIR)):
+        if message.text.startswith((RECALLED, *SENT_BACK)):
             continue
         if message.role == "user":
             turns.append(_Turn(message.text))

@@ -10,7 +10,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from omni_nb.core.errors import ModelError, OmniError
-from omni_nb.core.messages import REPAIR, Json, Message, Reply, Request, ToolCall, Usage
+from omni_nb.core.messages import (
+    SENT_BACK,
+    UNCOMPUTED,
+    Json,
+    Message,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+)
 from omni_nb.core.model import Deltas, Model
 from omni_nb.core.threads import in_thread, raise_if_cancelled
 from omni_nb.core.tokens import estimate, to_json
@@ -99,6 +108,9 @@ class ScriptedModel(Model):
         else:
             replies, position = self._script, self._position
             self._position += 1
+        if position >= len(replies) and request.messages[-1].text.startswith(UNCOMPUTED):
+            self._position -= replies is self._script
+            return request.messages[-2].text  # with no more to say, it stands by its answer
         if position >= len(replies):
             raise ModelError(f"The script ran out after {len(replies)} replies. Add another.")
         return replies[position]
@@ -108,7 +120,7 @@ def _for_this_turn(
     script: Mapping[str, Any], messages: tuple[Message, ...]
 ) -> tuple[Sequence[Any], int]:
     asked = (
-        at for at, x in enumerate(messages) if x.role == "user" and not x.text.startswith(REPAIR)
+        at for at, x in enumerate(messages) if x.role == "user" and not x.text.startswith(SENT_BACK)
     )
     start = max(asked)
     prompt = messages[start].text

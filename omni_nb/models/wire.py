@@ -64,6 +64,7 @@ class WireModel(Model):
     context_tokens: int | None = None
     prices: dict[str, float] | None = None
     vendor: str = ""  # whose list prices apply, by its name in genai-prices
+    code_actions: bool = False
     use_proxy: bool = True
     _client: Any = field(default=None, init=False)
     _list_price: asyncio.Future[Price] | None = field(default=None, init=False)
@@ -85,6 +86,11 @@ class WireModel(Model):
             raise OmniError(f"The agent writes {min(taken)!r} itself. Remove it from extra_body=.")
         if self.prices is not None:
             check_prices(self.prices)
+        if self.code_actions and self.path != "/chat/completions":
+            raise OmniError(
+                f"code_actions= needs a Chat Completions server, and {self.name} has calls of its "
+                'own. Remove it, or connect with "compatible:NAME".'
+            )
 
     def _hide_keys(self) -> None:
         secrets.remember(self.api_key)

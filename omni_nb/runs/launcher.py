@@ -6,9 +6,10 @@ import asyncio
 import logging
 import queue
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -47,15 +48,16 @@ class Launcher:
     _surface: Surface
     _conversation: Conversation
     _runs: weakref.WeakValueDictionary[str, Run]  # so that a turn has one Run while anyone holds it
+    _call_tool: Callable[[str, Json], Any]
 
     def _settings(self) -> Settings:
         """The options for a turn that starts now, when shared objects are as they are now."""
         secrets.remember_environment()  # a cell may have set a key since the agent was made
         return replace(
             self._base,
-            instructions="\n\n".join(
-                filter(None, [self._base.instructions, self._shared.describe()])
-            ),
+            briefing=self._shared.briefing(),
+            outline=self._shared.outline(),
+            call_tool=self._call_tool,
             kit=self._shared.equip(self._base.kit),
         )
 

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Screen
 from omni_nb.core.output import Misfit, Output
+from omni_nb.core.tokens import to_json
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import digest
 from omni_nb.journal.store import Journal
 from omni_nb.runs.driver import POLL
 from omni_nb.runs.run import Run
+from omni_nb.turn.state import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +43,20 @@ class Row:
     reused: bool = False
 
 
+def setup_marks(
+    model: str, settings: Settings, output: Output | None, data: list[str]
+) -> list[str]:
+    """Digests of what an answer depends on, other than its prompt. New rows get the first."""
+    kit, entries = settings.kit, settings.kit.registry._entries
+    ours_by_name = [n if kit.is_built_in(n) else x.spec.schema for n, x in entries.items()]
+    in_format_1 = [entry.spec.schema for entry in entries.values()]
+    setups = (
+        [model, settings.instructions_and_outline, assets, output and output.wanted, *data]
+        for assets in (ours_by_name, in_format_1)
+    )
+    return list(dict.fromkeys(digest(to_json(x).encode(errors="replace")) for x in setups))
+
+
 class _Bell(Screen):
     def __init__(self) -> None:
         self.rung = threading.Event()
@@ -53,7 +69,7 @@ class _Bell(Screen):
 class Mapper:
     start: Start
     journal: Journal
-    setup: str  # what an answer depends on, other than its prompt
+    setups: list[str]  # from `setup_marks`
     output: Output | None
     template: str
     concurrency: int
@@ -90,9 +106,10 @@ class Mapper:
                 continue
             prompt = self.template.replace("{}", text)
             seen[prompt] += 1  # the same input twice is two samples
-            key = digest(f"{self.setup} {seen[prompt]} {prompt}".encode(errors="replace"))
-            if not (self.resume and self._reuse(row, f"map {key}")):
-                waiting.append((row, prompt, f"map {key}"))
+            texts = (f"{setup} {seen[prompt]} {prompt}" for setup in self.setups)
+            keys = [f"map {digest(each.encode(errors='replace'))}" for each in texts]
+            if not (self.resume and any(self._reuse(row, key) for key in keys)):
+                waiting.append((row, prompt, keys[0]))
         return waiting
 
     def _reuse(self, row: Row, key: str) -> bool:

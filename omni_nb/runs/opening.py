@@ -98,7 +98,7 @@ def resumed_turn(occasion: Occasion) -> Iterator[Turn | None]:
 def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterator[Turn]:
     conversation, settings = occasion.conversation, occasion.settings
     writer.listeners += occasion.listeners
-    replay = Replay(conversation.journal, occasion.mode, occasion.cell, origin)
+    replay = Replay(conversation.journal, occasion.mode, occasion.cell, origin, settings.recording)
     seconds = settings.rules.approval_seconds
     gate = Gate(settings.approver, occasion.screen, occasion.caller, seconds)
     conversation.running = Turn(

@@ -11,7 +11,7 @@ from omni_nb.context.archive import Archive, EmbeddedArchive
 from omni_nb.context.summaries import EXTRACTIVE
 from omni_nb.core.errors import OmniError
 from omni_nb.core.model import Model
-from omni_nb.journal.replay import Mode
+from omni_nb.journal.replay import Mode, read_recording
 from omni_nb.models.connect import connect
 from omni_nb.search.embedders import Embedder
 from omni_nb.turn.offer import Discovery
@@ -20,7 +20,10 @@ from omni_nb.turn.state import Settings
 
 def checked_mode(mode: Mode) -> Mode:
     if mode not in get_args(Mode):
-        raise OmniError(f'replay={mode!r} is not a mode. Use "auto", "frozen" or "off".')
+        raise OmniError(
+            f'replay={mode!r} is not a mode. Use "auto", "frozen" or "off"; or give the Agent the '
+            "Path of a recording."
+        )
     return mode
 
 
@@ -67,6 +70,8 @@ def check_settings(settings: Settings) -> None:
         raise OmniError('distiller= takes a model, the name of one, or "extractive".')
     if settings.discovery not in get_args(Discovery):
         raise OmniError(f'discovery={settings.discovery!r}? Use "auto", "static" or "search".')
+    if settings.recording:
+        read_recording(settings.recording)
     budget = 1 if settings.context_tokens is None else settings.context_tokens
     for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
         if not isinstance(value, int) or value < 1:

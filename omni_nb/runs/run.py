@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
+from omni_nb.context.provenance import Evidence, listed
 from omni_nb.context.sent import Sent, SentLog
 from omni_nb.core.calls import Call
 from omni_nb.core.errors import OmniError
@@ -16,7 +17,7 @@ from omni_nb.core.events import Status
 from omni_nb.core.host import Cell
 from omni_nb.core.messages import Json, Usage
 from omni_nb.core.output import Output
-from omni_nb.journal.record import TurnRecord
+from omni_nb.journal.record import Step, TurnRecord
 from omni_nb.journal.replay import Mode, digest
 from omni_nb.trace.spans import Trace
 from omni_nb.turn.state import Settings
@@ -76,6 +77,16 @@ class Run(Drawn):
         if record.value is None and record.status == "done":  # read from the journal
             record.value = Output.of(record.started.output).read(record.text)
         return record.value
+
+    @property
+    def unsupported(self) -> list[str]:
+        """The numbers in an answer about shared data that are in no result and not in the prompt.
+
+        They are as the answer writes them. Rounding and percentages are allowed for.
+        """
+        steps = self._record.steps
+        evidence = self._evidence(steps[-1]) if steps else None
+        return evidence.unsupported(self.text) if evidence else []
 
     @property
     def model(self) -> str:
@@ -143,6 +154,19 @@ class Run(Drawn):
 
         return self._read(read)
 
+    def _evidence(self, step: Step) -> Evidence | None:
+        """What this step's reply could rest on, if it is an answer about shared data."""
+        is_answer = step.finished and not step.finished.message.calls
+        if not (is_answer and "data" in (step.started.given or ())):
+            return None
+        sent = next(each for each in reversed(self._sent()) if each.step is step)
+        system = "\n".join(sent.texts.values())
+        return Evidence.of(self._record, sent.queue[: sent.length], system)
+
+    @property
+    def _differed(self) -> str:
+        return next((x.started.differed for x in self._record.steps if x.started.differed), "")
+
     @property
     def _replayed(self) -> int:
         return sum(bool(step.finished and step.finished.replayed) for step in self._record.steps)
@@ -176,5 +200,13 @@ class Run(Drawn):
         )
         facts = [self.status, self.model, *(["replayed"] if self._replayed else [])]
         note = self._record.steps[-1].started.note if self._record.steps else ""
-        lines = [*calls, self.text, self.reason, f"[{', '.join(facts)}] {note}".strip()]
+        lines = [
+            *calls,
+            self.text,
+            f"Not computed: {listed(numbers)}" if (numbers := self.unsupported) else "",
+            self.reason,
+            self._differed
+            and f"Not replayed. What differs from the recorded run: {self._differed}.",
+            f"[{', '.join(facts)}] {note}".strip(),
+        ]
         return text.visible("\n".join(filter(None, lines)))

@@ -33,16 +33,10 @@ class Trial(Screen):
         self._questions: dict[str, tuple[e.ApprovalRequested, asyncio.Future[Answer]]] = {}
 
     def start(self, settings: Settings, aside: Aside) -> None:
-        by_hand = replace(
-            settings,
-            model=Plan("by hand", self._next_step),
-            plan=self._next_step,
-            discovery="static",
-            max_steps=max(settings.max_steps, 3),
-            # Nothing could resume this turn later, and whoever clicked is here now.
-            approver="ask" if settings.approver == "defer" else settings.approver,
-        )
-        self.run = aside(by_hand, f"Try {self.name}.", self)
+        by_hand = one_call(settings, "by hand", self.name, self._arguments)
+        # Nothing could resume this turn later, and whoever clicked is here now.
+        approver = "ask" if settings.approver == "defer" else settings.approver
+        self.run = aside(replace(by_hand, approver=approver), f"Try {self.name}.", self)
 
     @property
     def question(self) -> e.ApprovalRequested | None:
@@ -79,11 +73,18 @@ class Trial(Screen):
         finally:
             del self._questions[request.span]
 
-    async def _next_step(self, turn: Turn) -> Message:
+
+def one_call(settings: Settings, by: str, name: str, arguments: Json) -> Settings:
+    """The settings for a turn that makes this call, and asks no model."""
+
+    async def next_step(turn: Turn) -> Message:
         if turn.record.steps:
             return Message("assistant")
-        turn.writer.emit(e.Matched(names=(self.name,)), os.urandom(8).hex())  # out of its box
-        return Message("assistant", calls=(ToolCall("", self.name, to_json(self._arguments)),))
+        turn.writer.emit(e.Matched(names=(name,)), os.urandom(8).hex())  # out of its box
+        return Message("assistant", calls=(ToolCall("", name, to_json(arguments)),))
+
+    model, steps = Plan(by, next_step), max(settings.max_steps, 3)
+    return replace(settings, model=model, plan=next_step, discovery="static", max_steps=steps)
 
 
 def typed_arguments(schema: Json, fields: dict[str, str]) -> Json:

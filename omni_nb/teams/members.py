@@ -31,7 +31,9 @@ class Member(SubAgent):
         shared = [entry.asset for name, entry in common.kit.own.items() if name not in own.kit]
         return replace(
             own,
-            instructions="\n\n".join(filter(None, [own.instructions, common.instructions])),
+            instructions=_joined(own.instructions, common.instructions),
+            briefing=_joined(own.briefing, common.briefing),
+            outline=_joined(own.outline, common.outline),
             kit=own.kit.plus([*shared, *self.transfers]),
             output=common.output if arguments.get("typed") else None,
         )
@@ -71,6 +73,10 @@ class Member(SubAgent):
             if is_others and not message.is_error and message.text not in task:
                 news.append(f"Earlier, {asked[message.call_id]} answered:\n{message.text}")
         return news
+
+
+def _joined(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def transfer_to(name: str, about: str) -> Tool:

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from omni_nb.assets.results import join, to_image, to_result
-from omni_nb.core.messages import Result
+from omni_nb.core.messages import IMAGE, Result
 from omni_nb.toolkit.describe import safe_repr, steady
 from omni_nb.toolkit.objects import ipython, is_a
 from omni_nb.views.text import count
@@ -230,7 +230,7 @@ def _publish(original: Callable[..., Any]) -> Callable[..., Any]:
 def from_bundle(data: dict[str, Any]) -> Result:
     picture = data.get("image/png") or data.get("image/jpeg")
     if image := to_image(base64.b64decode(picture) if isinstance(picture, str) else picture):
-        return Result("(an image)", (image,))
+        return Result(IMAGE, (image,))
     plain = str(data.get("text/plain", ""))
     if not plain or plain.startswith("<"):  # such as <IPython.core.display.Markdown object>
         plain = str(data.get("text/markdown") or data.get("text/html") or plain)

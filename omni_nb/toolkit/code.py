@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
-from omni_nb.core.messages import Json
+from omni_nb.core.asset import CallContext
+from omni_nb.core.messages import PYTHON, Json
 from omni_nb.toolkit.capture import display
+from omni_nb.toolkit.hints import check_not_made_up
 from omni_nb.toolkit.objects import Namespace, Objects, ipython, mentions, undefined_note
 from omni_nb.toolkit.running import compiled, run
 
@@ -25,13 +28,13 @@ RETURNS = (
 class RunsPython(Tool):
     """What the tools for this kernel, a second one and a server's have in common."""
 
-    _lives_in_kernel = True
+    _lives_in_kernel = _fails_alike = True
 
     def __init__(
         self, where: str, function: Callable[[str], object], timeout: float | None = None
     ) -> None:
         super().__init__(
-            "python",
+            PYTHON,
             f"{where} {RETURNS}",
             PARAMETERS,
             function,
@@ -77,12 +80,19 @@ class PythonTool(RunsPython):
         code = arguments["code"]
         return "\n".join([*self._preludes.get(code, self._prelude(code)), code])
 
-    def _run(self, code: str) -> Described:
+    def check(self, arguments: Json) -> None:
+        super().check(arguments)
+        check_not_made_up(arguments["code"], self._objects.frames())
+
+    async def call(self, arguments: Json, context: CallContext) -> Any:
+        return await super().call(arguments | {"tools": dict(context.tools)}, context)
+
+    def _run(self, code: str, tools: Namespace | None = None) -> Described:
         self._preludes[code] = self._prelude(code)
         shell = ipython()
         namespace = shell.user_ns if shell else self.own_namespace
-        with self._objects.visible_to(code, namespace) as scope:
-            return run(code, scope)
+        with self._objects.visible_to(code, namespace, tools or {}) as scope:
+            return run(code, scope, shared=list(self._objects.values))
 
     def _prelude(self, code: str) -> list[str]:
         return [

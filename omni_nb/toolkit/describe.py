@@ -44,7 +44,11 @@ def safe_repr(value: Any) -> str:
         return f"<{type(value).__name__}, whose repr fails>"
 
 
-def describe(name: str, value: Any) -> str:
+def outline(name: str, value: Any) -> str:
+    """An object's type, size and first values.
+
+    Sessions, maps and evaluations know their data by these very words, so they must not change.
+    """
     try:
         return f"{name}: {_summary(name, value)}"
     except Exception:  # any property of any object can raise
@@ -56,20 +60,20 @@ def _summary(name: str, value: Any) -> str:
     if is_a(value, "pandas", "DataFrame"):
         return _frame(name, value)
     if is_a(value, "pandas", "Series"):
-        named = "" if value.name is None else f" named {_sample(value.name)}"
-        pairs = (f"{_cell(label)}: {_cell(held)}" for label, held in value.iloc[:ITEMS].items())
-        sample = _listed(list(pairs), len(value), "{}")
-        return f"pandas Series{named}, {count(len(value), 'value')}, {value.dtype}\n{sample}"
+        named = "" if value.name is None else f" named {sample(value.name)}"
+        pairs = (f"{cell(label)}: {cell(held)}" for label, held in value.iloc[:ITEMS].items())
+        start = _listed(list(pairs), len(value), "{}")
+        return f"pandas Series{named}, {count(len(value), 'value')}, {value.dtype}\n{start}"
     if is_a(value, "numpy", "ndarray"):
-        first = [_cell(value.flat[at]) for at in range(min(ITEMS, value.size))]
-        shape = f"shape {value.shape}, {_short(str(value.dtype), LINE)}"
+        first = [cell(value.flat[at]) for at in range(min(ITEMS, value.size))]
+        shape = f"shape {value.shape}, {short(str(value.dtype), LINE)}"
         return f"numpy {kind}, {shape}\nFirst values: {_listed(first, value.size, '[]')}"
     if isinstance(value, str | bytes | bytearray):
         size = count(len(value), "character" if isinstance(value, str) else "byte")
-        return f"{kind}, {size}\n{_sample(value, length=LINE)}"
+        return f"{kind}, {size}\n{sample(value, length=LINE)}"
     if isinstance(value, _COLLECTIONS):
-        return f"{kind}, {count(len(value), 'item')}\n{brief(_sample(value), 2 * LINE)}"
-    return f"{kind}{_shape(value)}\n{_sample(value, length=LINE)}"
+        return f"{kind}, {count(len(value), 'item')}\n{brief(sample(value), 2 * LINE)}"
+    return f"{kind}{_shape(value)}\n{sample(value, length=LINE)}"
 
 
 def _shape(value: Any) -> str:
@@ -84,7 +88,7 @@ def _frame(name: str, frame: Any) -> str:
     corner = frame.iloc[:ROWS, :COLUMNS]
     levels = [corner.index.get_level_values(at) for at in tables.index_levels(corner)]
     columns = [*levels, *(corner.iloc[:, at] for at in range(corner.shape[1]))]
-    names = [tables.quoted(_short(each, 2 * CELL)) for each in tables.column_names(corner)]
+    names = [tables.quoted(short(each, 2 * CELL)) for each in tables.column_names(corner)]
     typed = [f"{each} {tables.sql_type(held)}" for each, held in zip(names, columns, strict=True)]
     lines = [
         f"pandas DataFrame, {count(rows, 'row')}, {count(width, 'column')}",
@@ -95,24 +99,24 @@ def _frame(name: str, frame: Any) -> str:
     if levels:
         lines.append(f"In pandas, the index holds {', '.join(names[: len(levels)])}.")
     if not all(isinstance(label, str) for label in corner.columns):
-        lines.append(f"In pandas, the column labels are {_sample(corner.columns.tolist())}.")
+        lines.append(f"In pandas, the column labels are {sample(corner.columns.tolist())}.")
     if rows and columns:
         cut = f", first {SAMPLED_COLUMNS} columns" if len(columns) > SAMPLED_COLUMNS else ""
         lines.append(f"First rows{cut}:")
         sampled = zip(*columns[:SAMPLED_COLUMNS], strict=True)
-        lines += [" | ".join(map(_cell, row)) for row in sampled]
+        lines += [" | ".join(map(cell, row)) for row in sampled]
     return "\n".join(lines)
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if isinstance(value, str):
-        return _short(value, CELL)
+        return short(value, CELL)
     if isinstance(value, date | time | timedelta) or any(is_a(value, *kind) for kind in _SCALARS):
-        return _short(str(value), CELL)
-    return brief(_sample(value, depth=1), CELL)
+        return short(str(value), CELL)
+    return brief(sample(value, depth=1), CELL)
 
 
-def _sample(value: Any, depth: int = 3, length: int = CELL) -> str:
+def sample(value: Any, depth: int = 3, length: int = CELL) -> str:
     """Like repr, but it looks at only the start of anything large."""
     if isinstance(value, str | bytes | bytearray):
         value = value[: 4 * LINE]
@@ -120,7 +124,7 @@ def _sample(value: Any, depth: int = 3, length: int = CELL) -> str:
         return f"<{type(value).__name__}, shape {value.shape}>"
     elif isinstance(value, _COLLECTIONS):
         return _collection(value, depth)
-    return _short(safe_repr(value), length)
+    return short(safe_repr(value), length)
 
 
 def _collection(value: Any, depth: int) -> str:
@@ -129,11 +133,11 @@ def _collection(value: Any, depth: int) -> str:
         return f"<{type(value).__name__} of {len(value):,}>"
     if isinstance(value, Mapping):
         items = islice(value.items(), KEYS)
-        pairs = [f"{_sample(key, depth - 1)}: {_sample(held, depth - 1)}" for key, held in items]
+        pairs = [f"{sample(key, depth - 1)}: {sample(held, depth - 1)}" for key, held in items]
         return _listed(pairs, len(value), "{}")
     if unordered:
-        return _listed(sorted(_sample(each, depth - 1) for each in value)[:ITEMS], len(value), "{}")
-    first = [_sample(each, depth - 1) for each in islice(value, ITEMS)]
+        return _listed(sorted(sample(each, depth - 1) for each in value)[:ITEMS], len(value), "{}")
+    first = [sample(each, depth - 1) for each in islice(value, ITEMS)]
     return _listed(first, len(value), "()" if isinstance(value, tuple) else "[]")
 
 
@@ -141,6 +145,6 @@ def _listed(first: list[str], total: int, brackets: str) -> str:
     return brackets[0] + ", ".join(first + ["…"] * (total > len(first))) + brackets[1]
 
 
-def _short(text: str, length: int) -> str:
+def short(text: str, length: int) -> str:
     # Keys are hidden before the cut, which would leave a part of one that nothing recognises.
     return brief(steady(secrets.redact(text[: 4 * LINE])), length)

@@ -49,14 +49,15 @@ class Objects:
         return {name: value for name, value in held if is_a(value, "pandas", "DataFrame")}
 
     @contextmanager
-    def visible_to(self, code: str, namespace: Namespace) -> Iterator[Namespace]:
+    def visible_to(self, code: str, namespace: Namespace, tools: Namespace) -> Iterator[Namespace]:
         """The globals to run code in, where each shared name means the shared object.
 
-        If the code assigns to a shared name, the share follows, as the model would expect.
+        If the code assigns to a shared name, the share follows, as the model would expect. The
+        `tools` that it calls are there too, for this run alone.
         """
         used = {name: value for name, value in list(self.values.items()) if mentions(code, name)}
         lent = namespace.setdefault(_LENT, {})
-        clashes = {}
+        clashes = {name: x for name, x in tools.items() if re.search(rf"(?<![\w.]){name}\b", code)}
         for name, value in used.items():
             held = namespace.get(name, vars(builtins).get(name, _MISSING))
             if held is _MISSING or held is lent.get(name, _MISSING):

@@ -8,19 +8,23 @@ import hashlib
 import linecache
 import re
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from types import CodeType
 from typing import Any
 
 from omni_nb.assets.results import Described
 from omni_nb.core.errors import ToolError
+from omni_nb.core.messages import VARIABLES
 from omni_nb.core.threads import Cancelled
 from omni_nb.toolkit.capture import Output, captured, figure_of
 from omni_nb.toolkit.describe import steady
-from omni_nb.toolkit.objects import Namespace
+from omni_nb.toolkit.hints import hint
+from omni_nb.toolkit.objects import Namespace, is_a
 from omni_nb.views.text import clipped
 
-FRAMES, VARIABLES = 8, 40
+FRAMES, MOST_NAMES = 8, 40
+LONGEST_ERROR = 500  # characters; pandas may quote a whole column
 
 # With no screen plt.show() warns that nothing can be shown, though the figure will be.
 _NO_SCREEN = re.compile(r".*UserWarning: \w+ is non-interactive, and thus cannot be shown\n?.*\n*")
@@ -51,6 +55,7 @@ def run(
     code: str,
     namespace: Namespace,
     stops: tuple[type[BaseException], ...] = (KeyboardInterrupt, Cancelled),
+    shared: Sequence[str] = (),
 ) -> Described:
     """Run code, and report its output or its error. Only `stops` are raised."""
     statements, last = compiled(code)
@@ -68,9 +73,10 @@ def run(
         except stops:
             raise
         except BaseException as error:
-            failure = _traceback(error)
+            failure = f"{_traceback(error)}\n{hint(error, code, namespace, shared)}".rstrip()
     result = output.result()
-    ending = failure or _assigned(statements, last)
+    names = _assigned(statements, last)
+    ending = failure or _listed(names, {} if result.text else namespace)
     text = "\n\n".join(filter(None, [_NO_SCREEN.sub("", result.text).rstrip(), ending]))
     return Described(value, replace(result, text=text or "(no output)", is_error=bool(failure)))
 
@@ -85,7 +91,7 @@ def _file_name(code: str) -> str:
     return f"<code-{hashlib.sha256(code.encode(errors='replace')).hexdigest()[:8]}>"
 
 
-def _assigned(*parts: CodeType) -> str:
+def _assigned(*parts: CodeType) -> list[str]:
     """Read from the code, since comparing namespaces would find nothing new on a second run."""
     names: dict[str, None] = {}
     importing = False
@@ -98,8 +104,20 @@ def _assigned(*parts: CodeType) -> str:
             importing = False
         elif step.opname in ("DELETE_NAME", "DELETE_GLOBAL"):
             names.pop(step.argval, None)
-    listed = [*list(names)[:VARIABLES], *["…"] * (len(names) > VARIABLES)]
-    return f"Variables assigned: {', '.join(listed)}" if names else ""
+    return list(names)
+
+
+def _listed(names: list[str], values: Namespace) -> str:
+    """With the numbers among them, so that code that forgot to print need not be run again."""
+
+    def shown(name: str) -> str:
+        value = values.get(name)
+        is_number = isinstance(value, float) or is_a(value, "numpy", "number")
+        is_small = isinstance(value, int) and value.bit_length() < 200
+        return f"{name} = {value}" if is_number or is_small else name
+
+    listed = [*map(shown, names[:MOST_NAMES]), *["…"] * (len(names) > MOST_NAMES)]
+    return f"{VARIABLES} {', '.join(listed)}" if names else ""
 
 
 def _traceback(error: BaseException) -> str:
@@ -112,6 +130,6 @@ def _traceback(error: BaseException) -> str:
     ]
     if len(lines) > FRAMES:
         lines[FRAMES // 2 : -FRAMES // 2] = ["  …"]
-    said = clipped("".join(traceback.format_exception_only(error)).strip())
+    said = clipped("".join(traceback.format_exception_only(error)).strip(), LONGEST_ERROR)
     text = "\n".join(["Traceback (most recent call last):", *lines, said])
     return steady(text).encode(errors="backslashreplace").decode()

@@ -6,6 +6,7 @@ import hashlib
 import keyword
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,9 +14,16 @@ from omni_nb.assets.kit import Kit
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
 from omni_nb.toolkit.code import PythonTool
-from omni_nb.toolkit.describe import describe
-from omni_nb.toolkit.objects import Objects
+from omni_nb.toolkit.describe import outline
+from omni_nb.toolkit.frames import describe_frame
+from omni_nb.toolkit.objects import Objects, is_a
 from omni_nb.toolkit.sql import SqlTool
+
+GUIDANCE = (
+    "The user's objects below are already loaded, and you see only a sketch of them. Compute every "
+    "figure from them, and never guess one. Leave them unchanged unless you are asked. Say what "
+    "you assumed."
+)
 
 
 class Shared:
@@ -35,8 +43,14 @@ class Shared:
         copied._python.own_namespace.update(self._python.own_namespace)
         return copied
 
-    def describe(self) -> str:
-        parts = [describe(name, value) for name, value in list(self._objects.values.items())]
+    def briefing(self) -> str:
+        """What the model is told. The words that never change come first, for the cache."""
+        parts = [_described(name, value) for name, value in list(self._objects.values.items())]
+        return "\n\n".join([GUIDANCE, *parts]) if parts else ""
+
+    def outline(self) -> str:
+        """What a recording knows the objects by. No model reads it, and it must not change."""
+        parts = [outline(name, value) for name, value in list(self._objects.values.items())]
         heading = "The user has shared these live objects. Only samples of them are shown here."
         return "\n\n".join([heading, *parts]) if parts else ""
 
@@ -55,6 +69,13 @@ class Shared:
         if "sql" not in kit.registry and self._objects.frames():
             assets.append(self._sql)
         return kit.plus(assets)
+
+
+def _described(name: str, value: Any) -> str:
+    if is_a(value, "pandas", "DataFrame"):
+        with suppress(Exception):  # its cells can hold anything
+            return f"{name}: {describe_frame(value)}"
+    return outline(name, value)
 
 
 def _fingerprint(value: Any) -> str:

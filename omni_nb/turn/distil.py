@@ -49,10 +49,13 @@ async def distil(turn: Turn, leaving: list[Entry], staying: list[Entry]) -> None
     material = to_json([model and model.name, limit, *astuple(before), lines])
     key = turn.replay.key(digest(material.encode()))
 
-    if recorded := turn.replay.recorded(e.Distilled, key):
+    # Other wording fills the window at another step. A replay still asks no model.
+    differed = None if turn.following else turn.differed
+    if recorded := turn.replay.recorded(e.Distilled, key, differed=differed):
         notes = Notes(recorded.working_context, recorded.archival_memory_summary)
         by, why, usage = recorded.by, recorded.why, recorded.usage
     else:
+        model, key = (None, "") if turn.following else (model, key)
         turn.writer.emit(e.Progress(text=f"Distilling {len(lines):,} earlier messages…"))
         notes, by, why, usage = await _write_notes(turn, model, before, lines, limit)
     distilled = e.Distilled(

@@ -23,6 +23,8 @@ from omni_nb.gate.policies import Verdict
 from omni_nb.journal.record import CallRecord
 from omni_nb.journal.replay import Earlier, fingerprint, frozen_miss
 from omni_nb.turn.discovery import check_unfolded, with_members
+from omni_nb.turn.from_code import tools_for_code
+from omni_nb.turn.repetition import check_not_failed_before
 from omni_nb.turn.state import Paused, Scope, Turn, current_scope
 
 _CUT_OFF = "Not run: your reply was cut off, so this call may be incomplete. Send a shorter one."
@@ -73,6 +75,8 @@ async def _admit(turn: Turn, call: CallRecord) -> _Ready | None:
         asset = turn.settings.kit.find(call.call.name, turn.window.epoch.tools)
         check_unfolded(turn, call.call.name)
         asset.check(parse_arguments(call.call.arguments))
+        if asset._fails_alike:
+            check_not_failed_before(turn.record, call)
     except Exception as error:
         _answer(turn, call, "error", from_error(error))
         return None
@@ -233,7 +237,7 @@ async def _attempt(turn: Turn, ready: _Ready) -> tuple[Outcome, Result]:
     seconds = min(filter(None, (asset.timeout, allowed)), default=None)
     # A caller that is stuck in a tool could not come back when the time is up.
     on_caller = ready.is_unsafe and seconds is None
-    context = CallContext(turn.caller, call.span, turn.report, on_caller)
+    context = CallContext(turn.caller, call.span, turn.report, on_caller, tools_for_code(turn))
     with _inside(turn, call) as scope:
         try:
             async with asyncio.timeout(seconds) as limit:

@@ -54,7 +54,7 @@ def _start_epoch(turn: Turn) -> None:
     # The limits bite here only when the budget has shrunk since the notes were written.
     notes = [quotes.shortened(text, limit) for text in (window.working_context, "\n".join(pins))]
     wanted = (
-        secrets.redact(turn.settings.instructions),
+        secrets.redact(turn.settings.system),
         "\n".join(filter(None, notes)),
         quotes.shortened(window.summary, limit),
         turn.tools,
@@ -152,11 +152,16 @@ def _too_large(turn: Turn) -> ContextOverflow:
 
 async def _recall(turn: Turn) -> None:
     began, window, shelf = time.monotonic(), turn.window, turn.memory.shelf
-    # Searches differ as embeddings arrive, so a replay takes the recorded one. Not if there is a
-    # new note, though, which may be the very reason that the cell is run again.
-    state = f"recall {shelf.last_note()[1]}".encode()
-    key = turn.replay.key(digest(state, turn.settings.model.encode(window.request())))
-    recorded = turn.replay.recorded(e.Recalled, key)
+    if turn.following:
+        recalls = (x for x in turn.following.record.upkeep if isinstance(x, e.Recalled))
+        recorded: e.Recalled | None = next(recalls, e.Recalled(text=""))
+        key = ""
+    else:
+        # Searches differ as embeddings arrive, so a replay takes the recorded one. Not if there
+        # is a new note, though, which may be the very reason that the cell is run again.
+        state = f"recall {shelf.last_note()[1]}".encode()
+        key = turn.replay.key(digest(state, turn.settings.model.encode(window.request())))
+        recorded = turn.replay.recorded(e.Recalled, key, differed=turn.differed)
     text = recorded.text if recorded else await in_thread(lambda: _best_matches(turn))
     seconds, replayed = time.monotonic() - began, recorded is not None
     recalled = e.Recalled(text=text, seconds=seconds, replayed=replayed, key=key)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import replace
 
+from omni_nb.assets.stringified import unpacked
 from omni_nb.context.window import estimate_request
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall, Usage
 from omni_nb.core.model import Deltas, wait_to_retry
+from omni_nb.journal.record import Step
 from omni_nb.journal.replay import digest, frozen_miss
 from omni_nb.turn.discovery import discover
 from omni_nb.turn.fit import fit
+from omni_nb.turn.following import follow, what_differed
 from omni_nb.turn.state import LimitReached, Turn
 from omni_nb.turn.writer import new_step_span
 
@@ -22,8 +26,13 @@ OVERFLOW_TRIES = 6
 
 async def ponder(turn: Turn, *, must_answer: bool) -> None:
     if turn.settings.plan:
+        follow(turn)  # for its members' sake
         return turn.writer.put_reply(_with_call_ids(turn, await turn.settings.plan(turn)))
     await discover(turn)
+    if step := follow(turn, must_answer):
+        return await _repeat(turn, step)
+    if turn.replay.followed:
+        await _start_model(turn)
     known, refusal = turn.window.limit, None
     for _ in range(OVERFLOW_TRIES):
         try:
@@ -48,6 +57,32 @@ async def ponder(turn: Turn, *, must_answer: bool) -> None:
     raise refusal or frozen_miss("a reply to this request")
 
 
+async def _repeat(turn: Turn, step: Step) -> None:
+    """Take a step as it was recorded, with no model."""
+    recorded, recording = step.finished, turn.replay.recording
+    assert recorded and turn.following
+    limits = (x for x in turn.following.record.own_events if isinstance(x, e.LimitLearned))
+    if limit := next((x for x in reversed(list(limits)) if x.seq < step.started.seq), None):
+        turn.writer.emit(e.LimitLearned(model=limit.model, tokens=limit.tokens))
+    await fit(turn)
+    _check_allowance(turn, step.started.tokens)
+    turn.replay.key(step.started.digest)  # so that asking once more in this cell is another asking
+    started = replace(step.started, seq=0, time=time.time(), given=turn.settings.given, differed="")
+    if recording and turn.replay.mode != "frozen":
+        started.note = f"Recorded from {started.model}, in {recording.name}. The calls ran here."
+    turn.writer.emit(started, span := new_step_span())
+    exchange = _Exchange(turn, span)
+    exchange.finish(exchange.repeat(recorded), recorded.key, replayed=True)
+
+
+async def _start_model(turn: Turn) -> None:
+    """Now that there is no recorded turn to follow."""
+    model = turn.settings.model
+    if turn.replay.mode == "frozen" and model._could_be(model.name) and not model.context_tokens:
+        raise frozen_miss("this request", turn.differed)  # it would download a model to find none
+    await model.prepare(turn.report)
+
+
 def _learn_limit(turn: Turn, refused: e.ModelStarted, tokens: int) -> None:
     name = refused.model
     turn.writer.emit(e.LimitLearned(model=name, tokens=tokens, key=refused.digest))
@@ -59,7 +94,7 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
     model, window = turn.settings.model, turn.window
     for _ in range(OVERFLOW_TRIES):
         await fit(turn)
-        plain = window.request(must_answer)
+        plain = window.request(must_answer, has_data=bool(turn.settings.outline))
         request = model.adapt(plain)
         adapted = None if request is plain else request
         estimate = estimate_request(adapted) if adapted else sum(window.estimates().values())
@@ -83,13 +118,15 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
         budget=budget,
         must_answer=must_answer,
         adapted=adapted,
+        given=turn.settings.given,
     )
     return started, request, body
 
 
 async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: bytes) -> None:
     key = turn.replay.key(started.digest)
-    recorded = turn.replay.recorded(e.ModelFinished, key)
+    recorded = turn.replay.recorded(e.ModelFinished, key, differed=turn.differed)
+    started.differed = "" if recorded else what_differed(turn, started.must_answer)
     span = new_step_span()
     turn.writer.emit(started, span)
 
@@ -106,16 +143,8 @@ async def _request(turn: Turn, started: e.ModelStarted, request: Request, body: 
             )
             turn.writer.emit(failed, span)
             raise
-    exchange.flush()
     _notice_truncation(turn, started.estimate, reply.usage.input_tokens)
-    finished = e.ModelFinished(
-        message=_with_call_ids(turn, reply.message),
-        usage=reply.usage,
-        stop=reply.stop,
-        replayed=recorded is not None,
-        key=key,
-    )
-    turn.writer.emit(finished, span)
+    exchange.finish(reply, key, replayed=recorded is not None)
 
 
 def _check_allowance(turn: Turn, tokens: int) -> None:
@@ -150,6 +179,20 @@ def _with_call_ids(turn: Turn, message: Message) -> Message:
     return message if tuple(calls) == message.calls else replace(message, calls=tuple(calls))
 
 
+def _with_arguments_unpacked(turn: Turn, reply: Reply) -> Reply:
+    def read(call: ToolCall) -> ToolCall:
+        entry = turn.settings.kit.entry(call.name)
+        arguments = unpacked(call.arguments, entry.spec.parameters) if entry else call.arguments
+        return call if arguments is call.arguments else replace(call, arguments=arguments)
+
+    calls = tuple(map(read, reply.calls))
+    return (
+        reply
+        if calls == reply.calls
+        else replace(reply, message=replace(reply.message, calls=calls))
+    )
+
+
 class _Exchange:
     """The attempts at one reply."""
 
@@ -177,11 +220,16 @@ class _Exchange:
         if shown := self._thinking_screen.feed(text):
             self._turn.writer.emit(e.ThinkingDelta(text=shown), self._span)
 
-    def flush(self) -> None:
+    def finish(self, reply: Reply, key: str, *, replayed: bool) -> None:
         if held := self._thinking_screen.held:
             self._turn.writer.emit(e.ThinkingDelta(text=held), self._span)
         if held := self._text_screen.held:
             self._turn.writer.emit(e.TextDelta(text=held), self._span)
+        message = _with_call_ids(self._turn, reply.message)
+        finished = e.ModelFinished(
+            message=message, usage=reply.usage, stop=reply.stop, replayed=replayed, key=key
+        )
+        self._turn.writer.emit(finished, self._span)
 
     def repeat(self, recorded: e.ModelFinished) -> Reply:
         if recorded.message.thinking:
@@ -206,7 +254,7 @@ class _Exchange:
             raise ModelError(
                 f"The content filter of {model.name} cut the reply. Reword the prompt."
             )
-        return reply
+        return _with_arguments_unpacked(self._turn, reply)
 
     async def _with_retries(self, request: Request, body: bytes) -> Reply:
         model, deltas = self._turn.settings.model, Deltas(self._on_text, self._on_thinking)

@@ -7,15 +7,19 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from omni_nb.assets.kit import Kit
 from omni_nb.context.quotes import Hit
 from omni_nb.context.recall import Recall
+from omni_nb.context.sent import SentLog
 from omni_nb.context.summaries import section_limit
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
-from omni_nb.core.messages import Message, ToolSpec
+from omni_nb.core.messages import Json, Message, ToolSpec
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, engine, to_the_end
@@ -23,7 +27,8 @@ from omni_nb.core.tokens import estimate
 from omni_nb.gate.approval import Approver, Gate
 from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
-from omni_nb.journal.replay import Replay
+from omni_nb.journal.replay import Replay, digest
+from omni_nb.journal.store import Journal
 from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.repetition import Repetition
 from omni_nb.turn.writer import Listener, TurnWriter
@@ -57,6 +62,27 @@ class Settings:
     discovery: Discovery = "auto"
     output: Output | None = None
     plan: Callable[[Turn], Awaitable[Message]] | None = None  # a team's, in place of a model
+    # These are of the shared objects, as they are when a turn starts.
+    briefing: str = ""  # what the model is told of them
+    outline: str = ""  # what a recording knows them by
+    recording: Path | None = None
+    call_tool: Callable[[str, Json], Any] | None = None  # for code that calls a tool, and waits
+
+    @property
+    def system(self) -> str:
+        return "\n\n".join(filter(None, [self.instructions, self.briefing]))
+
+    @property
+    def instructions_and_outline(self) -> str:
+        """The system text as maps and evaluations know it, which our wording has no part in."""
+        return "\n\n".join(filter(None, [self.instructions, self.outline]))
+
+    @cached_property
+    def given(self) -> dict[str, str]:
+        """Digests of what the user chose, other than the tools."""
+        model = self.model._asked_for or self.model.name
+        texts = {"model": model, "instructions": self.instructions, "data": self.outline}
+        return {name: digest(x.encode(errors="replace"))[:12] for name, x in texts.items() if x}
 
     @property
     def budget(self) -> int:
@@ -74,6 +100,15 @@ class Settings:
             hooks=tuple(hook for hook in self.hooks if hook not in outer.hooks),
             memory_tools=False,  # they would work on the outer turn's journal
         )
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A turn in a journal, which a new turn may follow."""
+
+    journal: Journal
+    record: TurnRecord
+    requests: SentLog
 
 
 @dataclass
@@ -95,6 +130,17 @@ class Turn:
     has_notes: bool = False
     is_equipped: bool = False  # with the memory tools
     reserved: int = 0  # tokens that the model adds when it rewords a request
+    # These are kept by `following.follow`.
+    following: Recorded | None = None
+    differed: str = ""
+    asking: str = ""  # "2" if this is the second time that the cell asks this
+
+    @property
+    def has_asked(self) -> bool:
+        """Whether a model has been asked in this turn, after which nothing recorded applies."""
+        return any(
+            x.finished and x.finished.key and not x.finished.replayed for x in self.record.steps
+        )
 
     @property
     def record(self) -> TurnRecord:
@@ -122,7 +168,7 @@ class Turn:
     @property
     def room(self) -> int:
         """What the instructions and the schemas leave, in our tokens."""
-        fixed = estimate(self.settings.instructions) + sum(tool.tokens for tool in self.tools)
+        fixed = estimate(self.settings.system) + sum(tool.tokens for tool in self.tools)
         # Rounded, because what follows from this must not change with every count.
         return self.budget // max(round(self.window.calibration.ratio), 1) - fixed
 
@@ -146,7 +192,8 @@ class Turn:
         engine().call_soon_threadsafe(self.writer.emit, e.Progress(text=text, fraction=fraction))
 
     async def prepare(self) -> None:
-        await self.settings.model.prepare(self.report)
+        if self.replay.followed is None:  # a replay must not wait for a download
+            await self.settings.model.prepare(self.report)
         self.pins = self.memory.pins()
         self.has_notes = bool(self.memory.shelf.last_note()[0])
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.common.utils import escapeHtml
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 from pygments import token
@@ -14,6 +15,10 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.style import Style
 from pygments.util import ClassNotFound
+
+from omni_nb.views.text import Figure
+
+Figures = Callable[[str], Iterable[Figure]]
 
 LONGEST_STYLED = 200_000  # characters; longer text is shown plain, as parsing it would stall runs
 
@@ -35,6 +40,15 @@ _STYLES = {
     "td": CELL,
     **{f"h{level}": _HEADING for level in range(1, 7)},
 }
+_LINKED = Markup(
+    '<a class="omni-computed" href="#{0.anchor}" title="{0.quote}" '
+    'style="color:inherit;border-bottom:2px solid #1fa89b">{0.text}</a>'
+)
+_UNSUPPORTED = Markup(
+    '<span class="omni-unsupported" title="No call produced this, and it is not in the prompt." '
+    'style="border-bottom:2px solid #e0524d">{0.text}'
+    '<span style="color:#e0524d;font-size:11px;white-space:nowrap"> not computed</span></span>'
+)
 
 
 class _MidTones(Style):
@@ -69,8 +83,31 @@ def code(text: str, language: str = "") -> Markup:
     return Markup(f'<div style="{BLOCK}">{body}</div>')
 
 
-def _fence(_: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
-    return code(tokens[index].content.rstrip("\n"), tokens[index].info.strip().split(" ")[0])
+def _is_output(block: Token) -> bool:
+    return block.type in ("fence", "code_block") and block.info.strip() in ("", "json", "text")
+
+
+def _fence(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    block = tokens[index]
+    text = block.content.rstrip("\n")
+    if env["figures"] and _is_output(block):
+        return f'<div style="{BLOCK}">{_marked(text, env["figures"])}</div>'
+    return code(text, block.info.strip().split(" ")[0])
+
+
+def _text(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    text, figures = tokens[index].content, env["figures"]
+    html = _marked(text, figures) if figures else escapeHtml(text)
+    return f"<code>{html}</code>" if tokens[index].type == "code_inline" else html
+
+
+def _marked(text: str, figures: Figures) -> str:
+    parts, end = [], 0
+    for figure in figures(text):
+        form = _LINKED if figure.anchor else _UNSUPPORTED
+        parts += [escapeHtml(text[end : figure.start]), str(form.format(figure))]
+        end = figure.end
+    return "".join([*parts, escapeHtml(text[end:])])
 
 
 def _image_as_text(_: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
@@ -93,8 +130,21 @@ _parser = _Parser("js-default", {"breaks": True}).disable("reference")
 _parser.core.ruler.push("styles", _add_styles)
 _parser.add_render_rule("fence", _fence)
 _parser.add_render_rule("code_block", _fence)
+_parser.add_render_rule("text", _text)
+_parser.add_render_rule("code_inline", _text)
 _parser.add_render_rule("image", _image_as_text)
 
 
-def markdown(text: str) -> Markup:
-    return Markup(_parser.render(text)) if len(text) <= LONGEST_STYLED else code(text)
+def markdown(text: str, figures: Figures | None = None) -> Markup:
+    """With `figures`, each number found links to its source, or is marked as having none."""
+    if len(text) > LONGEST_STYLED:
+        return code(text)
+    return Markup(_parser.render(text, {"figures": figures}))
+
+
+def passages(text: str) -> Iterator[str]:
+    """The stretches of Markdown in which a number is a claim: not a list's own, or a program's."""
+    for block in _parser.parse(text):
+        for each in block.children or [block]:
+            if each.type in ("text", "code_inline") or _is_output(each):
+                yield each.content

@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from omni_nb.core.messages import SENT_BACK
 from omni_nb.views import markup, text
 
 COLOURS = {
@@ -61,6 +62,8 @@ _environment.globals.update(
     colours=COLOURS,
     languages=text.LANGUAGES,
     once=_once,
+    anchor=text.anchor,
+    SENT_BACK=SENT_BACK,
     MONO=Markup(markup.MONO),
     CELL=Markup(markup.CELL),
     TABLE=Markup(markup.TABLE),

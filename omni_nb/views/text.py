@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 
 from omni_nb.core.events import Origin
@@ -14,6 +15,22 @@ LANGUAGES = {"code": "python", "sql": "sql", "query": "sql", "command": "bash", 
 
 # Characters that would move a terminal's cursor, or hide and reorder what a person approves.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number in an answer that is not from the prompt. With no anchor, no call produced it."""
+
+    start: int
+    end: int
+    text: str
+    anchor: str = ""
+    quote: str = ""  # the tool, and the part of its result that has the number
+
+
+def anchor(turn: str, number: int) -> str:
+    """The id of a drawn call, from its result's place in the conversation."""
+    return f"omni-{turn[:12]}-{number}"
 
 
 def visible(text: str) -> str:

@@ -9,7 +9,10 @@ from omni_nb import evals
 from omni_nb.testing import ScriptedModel, call
 
 ANALYSIS = {
-    "most": [call("sql", query="SELECT region, avg(amount) FROM sales GROUP BY 1 ORDER BY 2"), "S."],
+    "most": [
+        call("sql", query="SELECT region, avg(amount) FROM sales GROUP BY 1 ORDER BY 2"),
+        "S.",
+    ],
     "spread": [call("python", code="sales['amount'].std()"), "Thirteen.", '{"value": 13.65}'],
     "guess": "About 25.",  # with no code, which that release let stand
 }

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from omni_nb.assets.results import Described, join, to_image
-from omni_nb.core.messages import Result
+from omni_nb.core.messages import IMAGE, Result
 from omni_nb.core.tokens import to_json
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _binary(data: str, media_type: str | None) -> Result:
     # By its bytes, not its label: an image that a provider refuses would fail every later request.
     with suppress(ValueError):
         if image := to_image(base64.b64decode(data)):
-            return Result("(an image)", (image,))
+            return Result(IMAGE, (image,))
     return Result(f"({media_type or 'binary'} data, which you cannot be shown)")
 
 

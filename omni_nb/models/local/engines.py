@@ -12,7 +12,9 @@ from secrets import token_urlsafe
 
 from omni_nb.core.errors import OmniError, require
 from omni_nb.core.model import ReportProgress
-from omni_nb.models.local import child
+from omni_nb.models.local import child, choice
+
+DRAFT = 3  # tokens guessed ahead. With the next one they make four, which a CPU checks at once.
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(/.+\.gguf)?")
 
@@ -30,6 +32,7 @@ class Engine:
     url: str
     context: int
     native_calls: bool
+    device: str  # "CPU" or "GPU"
 
     @property
     def alive(self) -> bool:
@@ -50,8 +53,8 @@ async def find_weights(name: str, progress: ReportProgress) -> Weights:
         return Weights(path.absolute())
     if name and (not _HUB_NAME.fullmatch(name) or re.fullmatch(r"[^/]*/[^/]*\.gguf", name)):
         raise OmniError(
-            f'{name!r} is neither a file nor a hub name. After "local:", write the path of a '
-            ".gguf file, OWNER/REPOSITORY or OWNER/REPOSITORY/FILE.gguf."
+            f'{name!r} is neither a file nor a hub name. After "local:", write tiny, the path of '
+            "a .gguf file, OWNER/REPOSITORY or OWNER/REPOSITORY/FILE.gguf."
         )
     async with _locks[name]:
         if name not in _found or not _found[name].path.exists():
@@ -88,19 +91,20 @@ async def _start(path: Path, progress: ReportProgress) -> Engine:
     require("xllamacpp", "local", "The local model")
     progress(f"Starting {path.stem}", None)
     key = f"omni-{token_urlsafe(24)}"
+    usual = 8192 if choice.is_smollm3(path) else 4096
+    order = {
+        "path": str(path),
+        "key": key,
+        "context": choice.setting("OMNI_LOCAL_CONTEXT", usual, least=512),
+        "threads": choice.threads(),
+        "draft": choice.setting("OMNI_LOCAL_DRAFT", DRAFT, least=0),
+    }
     process, ready = await child.start(
         "omni_nb.models.local.server",
-        {"path": str(path), "key": key, "context": _context()},
+        order,
         progress,
         failure=f"llama.cpp could not start. Check that {path} is a whole GGUF chat model, and "
         "that it fits in memory.",
         variables={},
     )
     return Engine(process, key, **ready)
-
-
-def _context() -> int:
-    tokens = os.environ.get("OMNI_LOCAL_CONTEXT", "").strip() or "4096"
-    if not tokens.isdecimal() or int(tokens) < 512:
-        raise OmniError(f"OMNI_LOCAL_CONTEXT is {tokens!r}. Set it to 512 tokens or more.")
-    return int(tokens)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
 import urllib.request
 from pathlib import Path
+from typing import Any
 
 import xllamacpp  # type: ignore[import-untyped]
 
 from omni_nb.core.messages import Json
 from omni_nb.models.local import child
 
+# Each says at its top why the one in the model's file will not do.
+_TEMPLATES = {"smollm2-1.7b-instruct": "smollm2.jinja", "smollm3": "smollm3.jinja"}
 _running: list[object] = []  # a server stops when it is collected
 
 
@@ -19,15 +21,18 @@ def start(order: Json) -> Json:
     settings = xllamacpp.CommonParams()
     settings.model.path, settings.n_ctx = order["path"], order["context"]
     settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [order["key"]]
-    settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = _threads()
+    settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = order["threads"]
+    settings.n_gpu_layers = -1  # as many as fit, where this build of the engine has a GPU
+    if order["draft"]:
+        _guess_ahead(settings, order["draft"])
     settings.verbosity = 1  # errors only, so the log neither grows nor holds a prompt
     # The defaults suit a shared server: 8 GiB of cache, and open to any web page.
-    settings.cache_ram_mib = 128
+    settings.cache_ram_mib = order["context"] // 32  # for a turn that another interrupts
     settings.ui = settings.endpoint_slots = settings.cors_credentials = False
     settings.cors_origins, settings.cors_origins_explicit = "http://127.0.0.1", True
-    # This model was trained to call tools, but the template in its GGUF files leaves them out.
-    if "smollm2-1.7b-instruct" in Path(order["path"]).name.lower():
-        settings.chat_template = Path(__file__).with_name("smollm2.jinja").read_text("utf-8")
+    for model, template in _TEMPLATES.items():
+        if model in Path(order["path"]).name.lower():
+            settings.chat_template = Path(__file__).with_name(template).read_text("utf-8")
 
     try:
         _running.append(server := xllamacpp.Server(settings))
@@ -38,13 +43,20 @@ def start(order: Json) -> Json:
         "url": server.listening_address,
         "context": properties["default_generation_settings"]["n_ctx"],
         "native_calls": properties["chat_template_caps"]["supports_tools"],
+        "device": _device(),
     }
 
 
-def _threads() -> int:
-    """About one for each physical core. They spin while they wait, so too many is far slower."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(8, (cores or 1) // 2))
+def _guess_ahead(settings: Any, tokens: int) -> None:
+    """Code and answers repeat the prompt, so what followed the last three tokens may again."""
+    speculative = settings.speculative
+    speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    speculative.ngram_simple.size_n, speculative.ngram_simple.size_m = min(tokens, 3), tokens
+
+
+def _device() -> str:
+    kinds = (device["type"].name for device in xllamacpp.get_device_info())
+    return "GPU" if any(kind.endswith("GPU") for kind in kinds) else "CPU"
 
 
 def _properties(url: str, key: str) -> Json:

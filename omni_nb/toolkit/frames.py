@@ -1,0 +1,115 @@
+"""A DataFrame in few tokens, with what trips an analysis: gaps, numbers as text, categories."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any
+
+from omni_nb.core import secrets
+from omni_nb.toolkit import tables
+from omni_nb.toolkit.describe import CELL, COLUMNS, cell, sample, short
+from omni_nb.views.text import count
+
+ROWS = 100_000  # that are looked at, so that the work does not grow with the frame
+NARROW = 12  # columns; in a wider frame, plain numbers get no example
+CATEGORIES, EXAMPLES = 8, 2
+TEXTS = 2000  # distinct ones that are tried as numbers
+
+_NUMBER = r"\s*[-+(]?[$€£¥]?\s*[-+]?(?:\d[\d, ]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*[%)]?\s*"
+
+
+def describe_frame(frame: Any) -> str:
+    rows, width = frame.shape
+    corner = frame.iloc[:ROWS, :COLUMNS]
+    lines = [f"pandas DataFrame, {count(rows, 'row')}, {count(width, 'column')}"]
+    if rows > ROWS:
+        lines.append(f"What follows is from its first {ROWS:,} rows.")
+    levels = [corner.index.get_level_values(at) for at in tables.index_levels(corner)]
+    for level in levels:
+        named = "" if level.name is None else f" {_label(level.name)}"
+        lines.append(f"Index{named}: {_facts(level.to_series(), example=True)}")
+    facts = [(_label(name), _facts(x, example=width <= NARROW)) for name, x in corner.items()]
+    for same, group in groupby(facts, key=lambda pair: pair[1]):
+        lines.append(f"{', '.join(name for name, _ in group)}: {same}")
+    if width > COLUMNS:
+        lines.append(f"It has {count(width - COLUMNS, 'more column')}.")
+    labels = [*(level.name for level in levels), *corner.columns]
+    pairs = zip(labels, tables.column_names(corner), strict=True)
+    renamed = [
+        f"{'the index' if label is None else _label(label)} is {tables.quoted(short(name, CELL))}"
+        for label, name in pairs
+        if label != name
+    ]
+    if renamed:
+        lines.append(f"In SQL, {', '.join(renamed)}.")
+    return "\n".join(lines)
+
+
+def _label(name: Any) -> str:
+    return _exactly(name, 2 * CELL) if isinstance(name, str) else sample(name, length=2 * CELL)
+
+
+def _exactly(text: str, length: int) -> str:
+    """As code must write it, with any spaces that a file left in it, unless it is long."""
+    return repr(secrets.redact(text)) if len(text) <= length else sample(text, length=length)
+
+
+def _facts(column: Any, *, example: bool) -> str:
+    held = column.dropna() if (missing := int(column.isna().sum())) else column
+    facts = [str(column.dtype)] + [f"{missing:,} missing"] * bool(missing)
+    if len(held) and column.dtype.kind in "iuf":
+        facts += _of_numbers(held, example)
+    elif len(held):
+        facts += _of_values(held)
+    return ", ".join(facts)
+
+
+def _of_numbers(held: Any, example: bool) -> list[str]:
+    facts = []
+    if held.dtype.kind == "f" and (endless := int(held.isin([float("inf"), -float("inf")]).sum())):
+        facts.append(f"{endless:,} infinite")
+    if example and held.dtype.kind != "f" and (few := _all_values(held)):
+        facts.append(few)
+    elif example:
+        facts.append(
+            f"such as {held.iloc[0]:.10g}" if held.dtype.kind == "f" else _such_as(held.iloc[:1])
+        )
+    return facts
+
+
+def _of_values(held: Any) -> list[str]:
+    from pandas.api.types import infer_dtype
+
+    if held.dtype.kind in "mM":
+        return [f"from {cell(held.min())} to {cell(held.max())}"]
+    kind = infer_dtype(held)
+    if kind not in ("string", "categorical", "boolean"):
+        kinds = sorted({type(value).__name__ for value in held.iloc[:TEXTS]})
+        return [f"holding {' and '.join(kinds[:CATEGORIES])}", _such_as(held.iloc[:EXAMPLES])]
+    distinct = held.drop_duplicates()
+    if kind == "string":
+        texts = distinct.iloc[:TEXTS].str.slice(0, CELL)
+        is_number = texts.str.fullmatch(_NUMBER).to_numpy(bool)
+        if 2 * is_number.sum() > len(texts):
+            # The longest is the likeliest to show separators and units.
+            longest = max(texts[is_number], key=len)
+            others = ", ".join(map(_value, texts[~is_number].iloc[:3]))
+            return [
+                f"NUMBERS STORED AS TEXT such as {_value(longest)}",
+                *[f"also {others}"] * bool(others),
+            ]
+    return [_all_values(held) or _such_as(distinct.iloc[:EXAMPLES])]
+
+
+def _all_values(held: Any) -> str:
+    if held.iloc[:TEXTS].nunique() > CATEGORIES or held.nunique() > CATEGORIES:
+        return ""
+    return f"values {', '.join(map(_value, held.drop_duplicates()))}"
+
+
+def _such_as(values: Any) -> str:
+    return f"such as {', '.join(map(_value, values))}"
+
+
+def _value(value: Any) -> str:
+    return _exactly(value, CELL) if isinstance(value, str) else cell(value)

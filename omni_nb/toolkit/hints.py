@@ -1,0 +1,148 @@
+"""What would fix the model's code. A small model cannot work that out from a traceback."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import inspect
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from omni_nb.core.errors import ToolError
+from omni_nb.toolkit.objects import Namespace, is_a, mentions
+from omni_nb.views.text import brief
+
+LISTED = 30  # columns, when none is near
+
+_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "plt": "import matplotlib.pyplot as plt",
+    "stats": "from scipy import stats",
+}
+_NOT_A_NUMBER = re.compile(
+    r"could not convert string|Unable to parse string|invalid literal for int|"
+    r"with dtype '?str|string dtype|'str' and '(?:int|float)'|'(?:int|float)' and 'str'",
+    re.IGNORECASE,
+)
+
+
+def hint(error: BaseException, code: str, namespace: Namespace, shared: Iterable[str]) -> str:
+    """One line, or nothing."""
+    with suppress(Exception):  # it looks into the user's objects, which can raise anything
+        return _hint(error, code, namespace, list(shared))
+    return ""
+
+
+def _hint(error: BaseException, code: str, namespace: Namespace, shared: list[str]) -> str:
+    said = str(error)
+    loaded = f"The data is loaded already, in {', '.join(shared)}." * bool(shared)
+    match error:
+        case FileNotFoundError() if shared:
+            return f"{loaded} Read no file."
+        case ModuleNotFoundError():
+            return f"{error.name} is not installed. Do without it."
+        case NameError(name=str(name)):
+            if name in _IMPORTS or name in sys.stdlib_module_names:
+                return f"Add: {_IMPORTS.get(name, f'import {name}')}"
+            return _meant(name, [*shared, *re.findall(r"\w+(?= =)", code)]) or loaded
+        case TypeError() if found := re.search(r"unexpected keyword argument '(\w+)'", said):
+            return _without_keyword(found[1], code, namespace)
+        case TypeError() | ValueError() if _NOT_A_NUMBER.search(said):
+            return _convert_text(code, namespace)
+        case ValueError() if re.search(r"contains? (NaN|infs)|non-finite values", said):
+            return "There are missing values. Drop them first, with .dropna(subset=[...])."
+        case AttributeError(name=str(name)) if error.obj is not None:
+            columns = _columns([error.obj])
+            return _meant(name, [*columns, *(x for x in dir(error.obj) if not x.startswith("_"))])
+        case KeyError() | ValueError():
+            return _nearest_column(said, code, _columns(_used(code, namespace)))
+    return ""
+
+
+def _used(code: str, namespace: Namespace) -> list[Any]:
+    return [
+        namespace[name] for name in dict.fromkeys(re.findall(r"\w+", code)) if name in namespace
+    ]
+
+
+def _frames(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if is_a(value, "pandas", "DataFrame")]
+
+
+def _columns(values: Iterable[Any]) -> list[str]:
+    names = (name for frame in _frames(values) for name in frame.columns if isinstance(name, str))
+    return list(dict.fromkeys(names))
+
+
+def _nearest(name: str, known: Iterable[str]) -> list[str]:
+    folded = {each.casefold().strip(): each for each in known if each != name}
+    wanted = name.casefold().strip()
+    if wanted in folded:
+        return [folded[wanted]]
+    holding = [each for each in folded if re.search(rf"(?<![a-z]){re.escape(wanted)}\b", each)]
+    near = difflib.get_close_matches(wanted, folded, n=2)
+    return [folded[each] for each in dict.fromkeys([*holding[:2], *near])][:2]
+
+
+def _meant(name: str, known: Iterable[str]) -> str:
+    near = _nearest(name, known)
+    return f"Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def _nearest_column(said: str, code: str, columns: list[str]) -> str:
+    texts = (x.value for x in ast.walk(ast.parse(code)) if isinstance(x, ast.Constant))
+    named = (x for x in texts if isinstance(x, str) and (repr(x) in said or f"found: {x}" in said))
+    missing = next((name for name in named if name not in columns), None)
+    if missing is None or not columns:
+        return ""
+    listed = ", ".join(map(repr, columns[:LISTED])) + ", …" * (len(columns) > LISTED)
+    return f"There is no column {missing!r}. {_meant(missing, columns) or f'There are {listed}.'}"
+
+
+def _without_keyword(keyword: str, code: str, namespace: Namespace) -> str:
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Call) and any(each.arg == keyword for each in node.keywords):
+            with suppress(KeyError, AttributeError, ValueError, TypeError):
+                first, *rest = ast.unparse(node.func).split(".")
+                function = namespace[first]
+                for name in rest:
+                    function = getattr(function, name)
+                takes = brief(", ".join(inspect.signature(function).parameters), 200)
+                return (
+                    f"It has no {keyword}=, so get that effect in another way. It takes: {takes}."
+                )
+    return f"It has no {keyword}=, so get that effect in another way."
+
+
+def _convert_text(code: str, namespace: Namespace) -> str:
+    for frame in _frames(_used(code, namespace)):
+        texts = [name for name in _columns([frame]) if frame[name].dtype.kind == "O"]
+        if named := next((name for name in texts if repr(name) in code), None):
+            column = f"[{named!r}].str.replace(',', '')"
+            return (
+                f"{named!r} holds text. To get numbers: pd.to_numeric(…{column}, errors='coerce')"
+            )
+        if texts:
+            return f"These columns hold text: {brief(repr(texts), 200)}. Try numeric_only=True."
+    return ""
+
+
+def check_not_made_up(code: str, frames: Iterable[str]) -> None:
+    """Refuse code that begins by putting typed-out values in the place of a shared frame."""
+    own = {"pd", "pandas", "np", "numpy", "range", "list", "dict"}
+    for line in ast.parse(code).body:
+        names = [node for node in ast.walk(line) if isinstance(node, ast.Name)]
+        read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+        written = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        if read - own - written or read & set(frames):
+            return
+        if (lost := written & set(frames)) and mentions(ast.unparse(line), "DataFrame"):
+            raise ToolError(
+                f"The code was not run: it would replace the user's {min(lost)} with made-up "
+                f"values. {min(lost)} is loaded already. Use it as it is."
+            )
+        own |= written
