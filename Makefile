@@ -6,12 +6,15 @@ INSTALL := $(BIN)/uv pip install --compile-bytecode
 NBVAL := $(BIN)/pytest --nbval-lax --nbval-current-env
 # So that checking a notebook never spends the key in your shell.
 KEYLESS := env -u OPENAI_API_KEY -u OPENAI_BASE_URL -u OPENAI_MODEL -u OPENAI_REASONING_EFFORT -u API_KEY
+TINY := $(KEYLESS) OPENAI_MODEL=local:tiny
+# The first three hold the outputs of the live run that `recordings` makes.
+UNRECORDED := $(wildcard notebooks/0[4-9]*.ipynb notebooks/1*.ipynb)
 BENCH := .venv-bench/bin/python -m evaluation
 
 # hnswlib is compiled here. Without this, it can crash on any other processor.
 export HNSWLIB_NO_NATIVE := 1
 
-.PHONY: lab test test-all lint lint-widgets notebooks reference bench
+.PHONY: lab test test-all lint lint-widgets notebooks recordings reference bench
 .NOTPARALLEL:
 
 lab: .venv/.lab
@@ -20,12 +23,10 @@ lab: .venv/.lab
 test: lint .venv/ipykernel6
 	$(BIN)/python -m compileall -q omni_nb evaluation # the tests start hundreds of processes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	$(KEYLESS) $(NBVAL) notebooks
+	$(TINY) $(NBVAL) notebooks
 
 test-all: test
 	$(BIN)/pytest -m slow --timeout 1800
-	$(KEYLESS) OPENAI_MODEL=local:HuggingFaceTB/SmolLM2-1.7B-Instruct \
-		$(NBVAL) --timeout 1800 notebooks/01_quickstart.ipynb
 
 lint: .venv/.dev lint-widgets
 	$(BIN)/ruff check .
@@ -41,13 +42,16 @@ lint-widgets:
 	fi
 
 notebooks: .venv/.dev
-	$(KEYLESS) $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+	$(TINY) $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
-		notebooks/[0-9]*.ipynb
+		$(UNRECORDED)
 	# A widget's output is an error box to a reader with no kernel.
 	$(BIN)/jupyter nbconvert --to notebook --inplace --coalesce-streams \
 		--TagRemovePreprocessor.enabled=True \
-		--TagRemovePreprocessor.remove_all_outputs_tags=live notebooks/[0-9]*.ipynb
+		--TagRemovePreprocessor.remove_all_outputs_tags=live $(UNRECORDED)
+
+recordings: .venv/.dev
+	$(KEYLESS) $(BIN)/python -m tests.support.recording
 
 reference: .venv/.dev
 	$(BIN)/python -m tests.support.surface
@@ -64,6 +68,8 @@ bench: .venv-bench/.ready
 	$(BENCH).live_data
 	$(BENCH).jupyter
 	$(BENCH).memory $(if $(LOCOMO),--locomo "$(LOCOMO)")
+	$(BENCH).local_speed
+	$(if $(DABENCH),$(BENCH).dabench "$(DABENCH)" --out .omni/evals/dabench)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -18,7 +18,7 @@ from evaluation import suite
 from evaluation.suite.tasks import GATE
 from omni_nb import evals
 
-MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"  # the floor is this model's
+MODEL = "local:tiny"  # the floor is this model's
 FLOOR, FLOOR_OF_A_KIND = 14, 4
 LONGEST_REPLY = 64  # tokens; a small model that does not know rambles on
 

@@ -154,7 +154,7 @@ def measure(label: str, model: Any, tools: list[Any], verbose: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="local:HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("model", nargs="?", default="local:tiny")
     parser.add_argument("--verbose", action="store_true", help="print each failure")
     options = parser.parse_args()
     model = omni.connect(options.model, max_tokens=64)

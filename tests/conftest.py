@@ -2,11 +2,22 @@ import os
 
 import pytest
 
+from tests.support.hub import Hub
+
 SETTINGS = ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_REASONING_EFFORT")
 
 # No test may reach a real provider, whatever is set in the shell that runs it.
 for name in (*SETTINGS, "API_KEY", "BASE_URL", "MODEL"):
     os.environ.pop(name, None)
+# As on Binder, so that "local" is the tiny model and no test downloads the large one by mistake.
+os.environ["MEM_LIMIT"] = str(2 * 10**9)
+os.environ["OMNI_LOCAL_THREADS"] = "1"  # tests run side by side, and threads that wait spin
+
+
+@pytest.fixture
+def hub():
+    with Hub() as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

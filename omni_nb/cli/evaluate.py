@@ -44,7 +44,7 @@ def add_parser(commands: Commands) -> None:
     add("--extract", metavar="MODULE:NAME", help="a function from the reply to the answer")
     add("--prompt", metavar="TEXT", help="the text round each question, which goes at {}")
     add = parser.add_argument_group("running").add_argument
-    add("--concurrency", type=count, metavar="N", help="tasks at once; default: 4")
+    add("--concurrency", type=count, metavar="N", help="tasks at once; default: 4, or 1 if local")
     add("--repeats", type=count, default=1, metavar="N", help="attempts at each task")
     add("--timeout", type=float, default=1800, metavar="SECONDS", help="a task's; default: 1800")
     add("--max-steps", type=count, metavar="N", help="model requests in a task")

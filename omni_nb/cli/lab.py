@@ -34,10 +34,11 @@ def add_parser(commands: Commands) -> None:
 def main(arguments: argparse.Namespace) -> int:
     require("jupyterlab", "lab", "omni-nb lab")
     folder = Path(arguments.folder or "omni-notebooks")
-    folder.mkdir(parents=True, exist_ok=True)
-    for notebook in sorted(shipped("notebooks").glob("*.ipynb")):
-        if not (folder / notebook.name).exists():  # one that is there may hold the user's work
-            shutil.copyfile(notebook, folder / notebook.name)
+    (folder / "recordings").mkdir(parents=True, exist_ok=True)
+    course = shipped("notebooks")
+    for file in [*course.glob("*.ipynb"), *course.glob("recordings/*.sqlite")]:
+        if not (copy := folder / file.relative_to(course)).exists():  # it may hold the user's work
+            shutil.copyfile(file, copy)
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
     command += [f"--LabApp.default_url=/lab/tree/{QUICKSTART}", *_OFFLINE_LAB]
     command += arguments.lab_options

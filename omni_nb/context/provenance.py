@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import cached_property
 
 from omni_nb.context.window import Entry
-from omni_nb.core.messages import SENT_BACK, ToolCall
+from omni_nb.core.messages import SENT_BACK, TRACEBACK, ToolCall
 from omni_nb.journal.record import TurnRecord
 from omni_nb.views.text import Figure, anchor, brief
 
@@ -120,7 +120,7 @@ class Evidence:
 
 def _source(turn: str, number: int, call: ToolCall, text: str, failed: bool) -> Source:
     if failed:  # what code printed before it failed is real, and its line numbers are not
-        printed, traceback, _ = text.partition("Traceback (most recent call last):")
+        printed, traceback, _ = text.partition(TRACEBACK)
         text = printed if traceback else ""
     return Source(anchor(turn, number), call.name, text, call.arguments)
 

@@ -215,10 +215,10 @@ class Window:
         sections = {name: getattr(self.epoch, name) for name in HEADINGS}
         return {name: text and HEADINGS[name] + text for name, text in sections.items()}
 
-    def request(self, must_answer: bool = False, has_data: bool = False) -> Request:
+    def request(self, must_answer: bool = False, shared: tuple[str, ...] = ()) -> Request:
         system = "\n\n".join(filter(None, self.texts().values()))
         messages = tuple([entry.message for entry in self.queue])
-        return Request(system, messages, self.epoch.tools, must_answer, self.schema, has_data)
+        return Request(system, messages, self.epoch.tools, must_answer, self.schema, shared)
 
     def estimates(self) -> dict[str, int]:
         """The size of each section, before correction."""

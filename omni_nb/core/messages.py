@@ -20,6 +20,7 @@ SENT_BACK = (REPAIR, UNCOMPUTED)
 PYTHON = "python"  # the name of every tool that runs code
 # These are in results.
 IMAGE = "(an image)"
+TRACEBACK = "Traceback (most recent call last):"
 VARIABLES = "Variables assigned:"
 
 
@@ -138,7 +139,7 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     must_answer: bool = False  # the tools stay, for the provider's cache, but may not be called
     schema: Json | None = None  # a JSON Schema that the reply is held to
-    has_data: bool = False  # objects are shared, so an answer should be computed
+    shared: tuple[str, ...] = ()  # the names of the objects that an answer should be computed from
     # Only a model's `adapt` sets these.
     written_calls: tuple[ToolSpec, ...] = ()  # tools that the reply's code is read for
     options: Json | None = None  # more fields for this request's body

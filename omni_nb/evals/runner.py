@@ -75,7 +75,8 @@ def run(
             manager that gives one. It is called once more, first, to check the set-up.
         tasks: What `load_tasks` or `gaia` returns, or anything that `load_tasks` takes.
         out: The folder for the results. Omitted: a new one in $OMNI_HOME/evals.
-        concurrency: The most tasks at once. Omitted: 4, or as many as `executor` has workers.
+        concurrency: The most tasks at once. Omitted: 4, or 1 on the local model, or as many as
+            `executor` has workers.
         timeout: Seconds for one task.
         max_steps: Model requests in one task, those of sub-agents included.
         max_cost: US dollars for one task.
@@ -106,7 +107,12 @@ def run(
     try:
         with Workers(executor, concurrency) as workers:
             sweep = _Sweep(rules, folder, workers, extract, scorer, budget)
-            with folder.writing(sweep.config(loaded, repeats)):
+            config = sweep.config(loaded, repeats)
+            if not (concurrency or executor) and config["setup"]["agent"]["model"].startswith(
+                "local:"
+            ):
+                workers.count = 1  # it answers one request at a time, and others would time out
+            with folder.writing(config):
                 return sweep.finish(loaded, repeats, retry_errors)
     except KeyboardInterrupt:
         stop = KeyboardInterrupt(f"Stopped. What had finished is kept in {folder.path}.")

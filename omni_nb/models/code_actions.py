@@ -17,6 +17,7 @@ from typing import Any
 from omni_nb.core.messages import (
     IMAGE,
     PYTHON,
+    TRACEBACK,
     VARIABLES,
     Json,
     Message,
@@ -31,24 +32,31 @@ from omni_nb.core.tokens import to_json
 from omni_nb.models.in_text import Until
 from omni_nb.models.local.keywords import fitting_tool
 from omni_nb.models.wire import replayable_arguments
+from omni_nb.views.text import brief
 
 Send = Callable[[Request, bytes, Deltas], Awaitable[Reply]]
 
 FENCE = "```python\n"
-IMPORTS = "import numpy as np\nimport pandas as pd\n"  # read twice as fast as they are written
+OPENING = f"{FENCE}import pandas as pd\n"  # it must be left to choose its other imports
+# Its comments cost seconds, but it plans in them, and writes far worse code if it may not.
 WITH_PYTHON = (
-    "You solve tasks by writing short Python in a ```python block, which is then run. Define no "
-    "functions, and write no comments. Print each result with its name."
+    "You are a data analyst. Write short, plain Python in a ```python block, with no functions. "
+    "Print each result with its name, rounded as asked.\n"
+    "Reminders: .isna().mean() is the share that is missing. .idxmax() finds the row with the "
+    "highest value. Use .std(ddof=0) only if asked for the population's."
 )
 WITH_FUNCTIONS = (
     "To use a function, reply with the call alone in a ```python block, and you will be given its "
     "result. Answer in plain words when you have the result, or if no function fits."
 )
-MEND = "Fix that, and send the whole code again."
+FAILED = "Note, from an attempt that failed:"
 IN_WORDS = "Now answer my question briefly, in words, from this output."
 AS_JSON = "Now give the answer as JSON, with the values from the output."
 
 _BLOCK = re.compile(r"^```(?:python|py)[ \t]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
+_LOAD = re.compile(
+    r"""^(\w+) = pd\.read_\w+\(['"]([^'"]+)['"][^()\n]*\) *(?:#.*)?\n""", re.MULTILINE
+)
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _TYPES |= {"array": "list", "object": "dict"}
 
@@ -58,24 +66,25 @@ def adapt(request: Request, *, can_begin: bool, vision: bool) -> Request:
     if not (request.tools or any(message.calls for message in request.messages)):
         return request
     has_python = any(tool.name == PYTHON for tool in request.tools)
+    computes = has_python and bool(request.shared)
     # Code can do all that SQL can, and a small model that is given both mixes them up.
-    hidden = (PYTHON, "sql") if has_python and request.has_data else (PYTHON,)
+    hidden = (PYTHON, "sql") if computes else (PYTHON,)
     functions = [tool for tool in request.tools if tool.name not in hidden]
     rules = WITH_PYTHON if has_python else WITH_FUNCTIONS * bool(functions)
     listed = "\n".join(["You can call these functions:", *map(_stub, functions)])
     system = "\n\n".join(filter(None, [rules, listed * bool(functions), request.system]))
-    messages = _as_chat(request.messages, has_python and request.has_data, vision)
+    messages = _as_chat(request.messages, request.shared if computes else (), vision)
     results = _newest_results(request.messages)
-    plain = Request(system, messages, written_calls=request.tools)
+    plain = Request(system, messages, shared=request.shared, written_calls=request.tools)
 
     if _needs_code(request, functions, results):
-        begun = FENCE + IMPORTS * (has_python and request.has_data)
-        return _ask_for_code(plain, begun * can_begin, sum(x.is_error for x in results))
+        failures = sum(result.is_error for result in results)
+        return _ask_for_code(plain, (OPENING if computes else FENCE) * can_begin, failures)
     has_result = bool(results) and not results[-1].is_error
     if request.must_answer or request.is_repair or (request.schema and results):
         closing = (AS_JSON if request.schema else IN_WORDS) * has_result
         return Request(system, _ending_in(messages, closing), schema=request.schema)
-    messages = _ending_in(messages, IN_WORDS * (has_result and request.has_data))
+    messages = _ending_in(messages, IN_WORDS * (has_result and bool(request.shared)))
     return replace(plain, messages=messages, options={"stop": ["\n```\n"]})
 
 
@@ -89,20 +98,21 @@ def _needs_code(request: Request, functions: list[ToolSpec], results: list[Messa
         return False
     if not results:
         question = without_request(request.messages[-1].text)[0]
-        return request.has_data or fitting_tool(question, functions) is not None
-    # A denial is an error too, but not one that other code would mend.
-    failed = results[-1].is_error and not results[-1].text.startswith("Denied")
-    return failed and (request.has_data or len(results) == 1)
+        return bool(request.shared) or fitting_tool(question, functions) is not None
+    return _can_be_mended(results[-1]) and (bool(request.shared) or len(results) == 1)
+
+
+def _can_be_mended(result: Message) -> bool:
+    """A call that was denied or stopped is an error too, but other code would fare no better."""
+    return result.is_error and (result.text.startswith("Error") or TRACEBACK in result.text)
 
 
 def _ask_for_code(request: Request, begun: str, failures: int) -> Request:
     options: Json = {"stop": ["\n```\n"]}
     if failures > 1:  # left to its likeliest words, it makes the same mistake for ever
         options |= {"temperature": 0.7, "seed": failures}
-    messages = _ending_in(request.messages, MEND * bool(failures))
-    if begun:
-        messages += (Message("assistant", begun),)
-    return replace(request, messages=messages, options=options)
+    start = (Message("assistant", begun),) if begun else ()
+    return replace(request, messages=request.messages + start, options=options)
 
 
 def _ending_in(messages: tuple[Message, ...], words: str) -> tuple[Message, ...]:
@@ -144,15 +154,24 @@ def _type(schema: Any) -> str:
     return "object"
 
 
-def _as_chat(messages: Sequence[Message], computes: bool, vision: bool) -> tuple[Message, ...]:
+def _as_chat(
+    messages: Sequence[Message], shared: tuple[str, ...], vision: bool
+) -> tuple[Message, ...]:
     chat: list[Message] = []
+    # Shown its own failed code, a small model copies it. So it is shown the error alone.
+    failed = {x.call_id for x in messages if x.role == "tool" and _can_be_mended(x) and shared}
+    code_of = {call.id: _code(call) for x in messages for call in x.calls}
     for message in messages:
-        if message.role == "tool":
+        if message.call_id in failed:
+            message = Message("user", _failure(message.text, code_of[message.call_id], shared))
+        elif message.role == "tool":
             message = _output(message, vision)
+        elif message.calls and all(call.id in failed for call in message.calls):
+            continue
         elif message.calls:
-            code = "\n".join(map(_code, message.calls))
+            code = "\n".join(code_of[call.id] for call in message.calls)
             message = Message("assistant", f"{message.text}\n{FENCE}{code}\n```".lstrip())
-        elif message.role == "user" and computes:
+        elif message.role == "user" and shared:
             message = _asking_to_print(message)
         if chat and chat[-1].role == message.role:  # templates want the roles to alternate
             last = chat.pop()
@@ -160,6 +179,17 @@ def _as_chat(messages: Sequence[Message], computes: bool, vision: bool) -> tuple
             message = replace(message, text=text, images=images)
         chat.append(message)
     return tuple(chat)
+
+
+def _failure(result: str, code: str, shared: tuple[str, ...]) -> str:
+    """The error, and those lines that changed the data before it, which must not be run twice."""
+    lines = result.rpartition(TRACEBACK)[2].strip("\n").splitlines()
+    error = (brief(line, 200) for line in lines if not line.startswith("  "))
+    place = re.search(r"line (\d+), in <module>", result)
+    change = re.compile(rf"\s*(?:{'|'.join(shared)})\b[^#]*?(?: [-+*/]?= |inplace=True)")
+    changes = filter(change.match, code.splitlines()[: int(place[1]) - 1] if place else [])
+    done = [f"This has been done already: {line.strip()}" for line in changes]
+    return "\n".join([FAILED, *error, *done])
 
 
 def _output(result: Message, vision: bool) -> Message:
@@ -220,8 +250,15 @@ async def send(post: Send, request: Request, body: bytes, deltas: Deltas) -> Rep
             deltas.text(words.held)
         return reply
     text = "" if begun else reply.text[: block.start()].strip()
-    calls = _calls(block[1].rstrip().removesuffix("```").rstrip(), request.written_calls)
+    code = _without_loading(block[1].rstrip().removesuffix("```").rstrip(), request)
+    calls = _calls(code, request.written_calls)
     return replace(reply, message=replace(reply.message, text=text, calls=calls))
+
+
+def _without_loading(code: str, request: Request) -> str:
+    """Without a line that reads a shared frame from a file that nobody has named."""
+    given = "\n".join([request.system, *(x.text for x in request.messages if x.role == "user")])
+    return _LOAD.sub(lambda x: "" if x[1] in request.shared and x[2] not in given else x[0], code)
 
 
 def _calls(code: str, tools: Sequence[ToolSpec]) -> tuple[ToolCall, ...]:

@@ -55,6 +55,7 @@ class Launcher:
         secrets.remember_environment()  # a cell may have set a key since the agent was made
         return replace(
             self._base,
+            shared=self._shared.names,
             briefing=self._shared.briefing(),
             outline=self._shared.outline(),
             call_tool=self._call_tool,

@@ -32,6 +32,7 @@ class Member(SubAgent):
         return replace(
             own,
             instructions=_joined(own.instructions, common.instructions),
+            shared=own.shared + common.shared,
             briefing=_joined(own.briefing, common.briefing),
             outline=_joined(own.outline, common.outline),
             kit=own.kit.plus([*shared, *self.transfers]),

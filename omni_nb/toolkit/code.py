@@ -10,8 +10,8 @@ from omni_nb.assets.results import Described
 from omni_nb.core.asset import CallContext
 from omni_nb.core.messages import PYTHON, Json
 from omni_nb.toolkit.capture import display
-from omni_nb.toolkit.hints import check_not_made_up
 from omni_nb.toolkit.objects import Namespace, Objects, ipython, mentions, undefined_note
+from omni_nb.toolkit.pitfalls import check_no_numbers_lost, check_not_made_up
 from omni_nb.toolkit.running import compiled, run
 
 PARAMETERS = {
@@ -83,6 +83,7 @@ class PythonTool(RunsPython):
     def check(self, arguments: Json) -> None:
         super().check(arguments)
         check_not_made_up(arguments["code"], self._objects.frames())
+        check_no_numbers_lost(arguments["code"], self._objects.frames())
 
     async def call(self, arguments: Json, context: CallContext) -> Any:
         return await super().call(arguments | {"tools": dict(context.tools)}, context)

@@ -8,14 +8,13 @@ from typing import Any
 from omni_nb.core import secrets
 from omni_nb.toolkit import tables
 from omni_nb.toolkit.describe import CELL, COLUMNS, cell, sample, short
+from omni_nb.toolkit.text_numbers import numbers_in
 from omni_nb.views.text import count
 
 ROWS = 100_000  # that are looked at, so that the work does not grow with the frame
-NARROW = 12  # columns; in a wider frame, plain numbers get no example
 CATEGORIES, EXAMPLES = 8, 2
-TEXTS = 2000  # distinct ones that are tried as numbers
-
-_NUMBER = r"\s*[-+(]?[$€£¥]?\s*[-+]?(?:\d[\d, ]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*[%)]?\s*"
+SHORT = 14  # characters; one example of anything longer is enough
+TEXTS = 2000  # values that are enough to show that a column has many
 
 
 def describe_frame(frame: Any) -> str:
@@ -27,8 +26,8 @@ def describe_frame(frame: Any) -> str:
     levels = [corner.index.get_level_values(at) for at in tables.index_levels(corner)]
     for level in levels:
         named = "" if level.name is None else f" {_label(level.name)}"
-        lines.append(f"Index{named}: {_facts(level.to_series(), example=True)}")
-    facts = [(_label(name), _facts(x, example=width <= NARROW)) for name, x in corner.items()]
+        lines.append(f"Index{named}: {_facts(level.to_series())}")
+    facts = [(_label(name), _facts(x)) for name, x in corner.items()]
     for same, group in groupby(facts, key=lambda pair: pair[1]):
         lines.append(f"{', '.join(name for name, _ in group)}: {same}")
     if width > COLUMNS:
@@ -51,30 +50,25 @@ def _label(name: Any) -> str:
 
 def _exactly(text: str, length: int) -> str:
     """As code must write it, with any spaces that a file left in it, unless it is long."""
-    return repr(secrets.redact(text)) if len(text) <= length else sample(text, length=length)
+    return repr(secrets.redact(text)) if len(text) <= length else repr(short(text, length))
 
 
-def _facts(column: Any, *, example: bool) -> str:
+def _facts(column: Any) -> str:
     held = column.dropna() if (missing := int(column.isna().sum())) else column
     facts = [str(column.dtype)] + [f"{missing:,} missing"] * bool(missing)
     if len(held) and column.dtype.kind in "iuf":
-        facts += _of_numbers(held, example)
+        facts += _of_numbers(held)
     elif len(held):
         facts += _of_values(held)
     return ", ".join(facts)
 
 
-def _of_numbers(held: Any, example: bool) -> list[str]:
-    facts = []
-    if held.dtype.kind == "f" and (endless := int(held.isin([float("inf"), -float("inf")]).sum())):
-        facts.append(f"{endless:,} infinite")
-    if example and held.dtype.kind != "f" and (few := _all_values(held)):
-        facts.append(few)
-    elif example:
-        facts.append(
-            f"such as {held.iloc[0]:.10g}" if held.dtype.kind == "f" else _such_as(held.iloc[:1])
-        )
-    return facts
+def _of_numbers(held: Any) -> list[str]:
+    """No example: it costs tokens, and a small model would give it as the answer."""
+    if held.dtype.kind != "f":
+        return [few] if (few := _all_values(held)) else []
+    endless = int(held.isin([float("inf"), -float("inf")]).sum())
+    return [f"{endless:,} infinite"] * bool(endless)
 
 
 def _of_values(held: Any) -> list[str]:
@@ -86,19 +80,11 @@ def _of_values(held: Any) -> list[str]:
     if kind not in ("string", "categorical", "boolean"):
         kinds = sorted({type(value).__name__ for value in held.iloc[:TEXTS]})
         return [f"holding {' and '.join(kinds[:CATEGORIES])}", _such_as(held.iloc[:EXAMPLES])]
-    distinct = held.drop_duplicates()
-    if kind == "string":
-        texts = distinct.iloc[:TEXTS].str.slice(0, CELL)
-        is_number = texts.str.fullmatch(_NUMBER).to_numpy(bool)
-        if 2 * is_number.sum() > len(texts):
-            # The longest is the likeliest to show separators and units.
-            longest = max(texts[is_number], key=len)
-            others = ", ".join(map(_value, texts[~is_number].iloc[:3]))
-            return [
-                f"NUMBERS STORED AS TEXT such as {_value(longest)}",
-                *[f"also {others}"] * bool(others),
-            ]
-    return [_all_values(held) or _such_as(distinct.iloc[:EXAMPLES])]
+    if kind == "string" and (numbers := numbers_in(held)):
+        others = [f"also {', '.join(map(_value, numbers.others))}"] * bool(numbers.others)
+        how = f" (clean them with {numbers.cleaning})" * bool(numbers.cleaning)
+        return [f"numbers stored as text such as {_value(numbers.example)}{how}", *others]
+    return [_all_values(held) or _such_as(held.drop_duplicates().iloc[:EXAMPLES])]
 
 
 def _all_values(held: Any) -> str:
@@ -108,7 +94,8 @@ def _all_values(held: Any) -> str:
 
 
 def _such_as(values: Any) -> str:
-    return f"such as {', '.join(map(_value, values))}"
+    shown = list(map(_value, values))
+    return f"such as {', '.join(shown[:1] if len(shown[0]) > SHORT else shown)}"
 
 
 def _value(value: Any) -> str:

@@ -9,10 +9,12 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-from omni_nb.core.errors import ToolError
-from omni_nb.toolkit.objects import Namespace, is_a, mentions
+from omni_nb.toolkit.objects import Namespace, is_a
+from omni_nb.toolkit.text_numbers import numbers_in
 from omni_nb.views.text import brief
 
 LISTED = 30  # columns, when none is near
@@ -23,6 +25,7 @@ _IMPORTS = {
     "plt": "import matplotlib.pyplot as plt",
     "stats": "from scipy import stats",
 }
+_HOMES = ("scipy.stats", "sklearn.metrics", "sklearn.model_selection", "sklearn.linear_model")
 _NOT_A_NUMBER = re.compile(
     r"could not convert string|Unable to parse string|invalid literal for int|"
     r"with dtype '?str|string dtype|'str' and '(?:int|float)'|'(?:int|float)' and 'str'",
@@ -48,7 +51,10 @@ def _hint(error: BaseException, code: str, namespace: Namespace, shared: list[st
         case NameError(name=str(name)):
             if name in _IMPORTS or name in sys.stdlib_module_names:
                 return f"Add: {_IMPORTS.get(name, f'import {name}')}"
-            return _meant(name, [*shared, *re.findall(r"\w+(?= =)", code)]) or loaded
+            assigned = re.findall(r"\w+(?= =)", code)
+            return _home_of(name) or _meant(name, [*shared, *assigned]) or loaded
+        case AttributeError(name=str(name), obj=ModuleType()) if found := _home_of(name):
+            return found
         case TypeError() if found := re.search(r"unexpected keyword argument '(\w+)'", said):
             return _without_keyword(found[1], code, namespace)
         case TypeError() | ValueError() if _NOT_A_NUMBER.search(said):
@@ -58,8 +64,18 @@ def _hint(error: BaseException, code: str, namespace: Namespace, shared: list[st
         case AttributeError(name=str(name)) if error.obj is not None:
             columns = _columns([error.obj])
             return _meant(name, [*columns, *(x for x in dir(error.obj) if not x.startswith("_"))])
+        case KeyError(args=(0 | -1 as position,)):
+            return f"[{position}] looks for a label. For a position, use .iloc[{position}]."
         case KeyError() | ValueError():
             return _nearest_column(said, code, _columns(_used(code, namespace)))
+    return ""
+
+
+def _home_of(name: str) -> str:
+    for module in _HOMES:
+        with suppress(ImportError):
+            if name in import_module(module).__all__:
+                return f"Add: from {module} import {name}"
     return ""
 
 
@@ -84,7 +100,7 @@ def _nearest(name: str, known: Iterable[str]) -> list[str]:
     if wanted in folded:
         return [folded[wanted]]
     holding = [each for each in folded if re.search(rf"(?<![a-z]){re.escape(wanted)}\b", each)]
-    near = difflib.get_close_matches(wanted, folded, n=2)
+    near = difflib.get_close_matches(wanted, folded, n=2, cutoff=0.7)
     return [folded[each] for each in dict.fromkeys([*holding[:2], *near])][:2]
 
 
@@ -119,30 +135,13 @@ def _without_keyword(keyword: str, code: str, namespace: Namespace) -> str:
 
 
 def _convert_text(code: str, namespace: Namespace) -> str:
-    for frame in _frames(_used(code, namespace)):
-        texts = [name for name in _columns([frame]) if frame[name].dtype.kind == "O"]
-        if named := next((name for name in texts if repr(name) in code), None):
-            column = f"[{named!r}].str.replace(',', '')"
-            return (
-                f"{named!r} holds text. To get numbers: pd.to_numeric(…{column}, errors='coerce')"
-            )
-        if texts:
-            return f"These columns hold text: {brief(repr(texts), 200)}. Try numeric_only=True."
+    for variable in dict.fromkeys(re.findall(r"\w+", code)):
+        for frame in _frames([namespace.get(variable)]):
+            texts = [name for name in _columns([frame]) if frame[name].dtype.kind == "O"]
+            for name in texts:
+                if repr(name) in code and (numbers := numbers_in(frame[name])):
+                    column = f"{variable}[{name!r}]"
+                    return f"{name!r} holds text. For numbers: {numbers.conversion(column)}"
+            if texts:
+                return f"These columns hold text: {brief(repr(texts), 200)}. Leave them out."
     return ""
-
-
-def check_not_made_up(code: str, frames: Iterable[str]) -> None:
-    """Refuse code that begins by putting typed-out values in the place of a shared frame."""
-    own = {"pd", "pandas", "np", "numpy", "range", "list", "dict"}
-    for line in ast.parse(code).body:
-        names = [node for node in ast.walk(line) if isinstance(node, ast.Name)]
-        read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
-        written = {name.id for name in names if isinstance(name.ctx, ast.Store)}
-        if read - own - written or read & set(frames):
-            return
-        if (lost := written & set(frames)) and mentions(ast.unparse(line), "DataFrame"):
-            raise ToolError(
-                f"The code was not run: it would replace the user's {min(lost)} with made-up "
-                f"values. {min(lost)} is loaded already. Use it as it is."
-            )
-        own |= written

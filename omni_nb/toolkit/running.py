@@ -15,7 +15,7 @@ from typing import Any
 
 from omni_nb.assets.results import Described
 from omni_nb.core.errors import ToolError
-from omni_nb.core.messages import VARIABLES
+from omni_nb.core.messages import TRACEBACK, VARIABLES
 from omni_nb.core.threads import Cancelled
 from omni_nb.toolkit.capture import Output, captured, figure_of
 from omni_nb.toolkit.describe import steady
@@ -131,5 +131,5 @@ def _traceback(error: BaseException) -> str:
     if len(lines) > FRAMES:
         lines[FRAMES // 2 : -FRAMES // 2] = ["  …"]
     said = clipped("".join(traceback.format_exception_only(error)).strip(), LONGEST_ERROR)
-    text = "\n".join(["Traceback (most recent call last):", *lines, said])
+    text = "\n".join([TRACEBACK, *lines, said])
     return steady(text).encode(errors="backslashreplace").decode()

@@ -43,6 +43,10 @@ class Shared:
         copied._python.own_namespace.update(self._python.own_namespace)
         return copied
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._objects.values)
+
     def briefing(self) -> str:
         """What the model is told. The words that never change come first, for the cache."""
         parts = [_described(name, value) for name, value in list(self._objects.values.items())]

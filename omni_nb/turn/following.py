@@ -56,7 +56,7 @@ def what_differed(turn: Turn, must_answer: bool) -> str:
         return turn.differed
     candidates = islice(_candidates(turn, turn.replay.journal, None), MOST_COMPARED)
     if recorded := next((x for x in candidates if _replies(x.record)), None):
-        rest = "the description of the shared data, or " * bool(turn.settings.outline)
+        rest = "the description of the shared data, or " * bool(turn.settings.shared)
         return _difference(turn, recorded, must_answer) or f"{rest}what the window holds"
     return "the prompt" if started.set_aside else ""
 

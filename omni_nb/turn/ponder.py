@@ -94,7 +94,7 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
     model, window = turn.settings.model, turn.window
     for _ in range(OVERFLOW_TRIES):
         await fit(turn)
-        plain = window.request(must_answer, has_data=bool(turn.settings.outline))
+        plain = window.request(must_answer, turn.settings.shared)
         request = model.adapt(plain)
         adapted = None if request is plain else request
         estimate = estimate_request(adapted) if adapted else sum(window.estimates().values())

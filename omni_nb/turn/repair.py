@@ -27,7 +27,7 @@ def _times_told(turn: Turn, words: str) -> int:
 
 def _uncomputed(turn: Turn) -> str:
     settings, record = turn.settings, turn.record
-    if not settings.outline or settings.plan or _times_told(turn, UNCOMPUTED):
+    if not settings.shared or settings.plan or _times_told(turn, UNCOMPUTED):
         return ""
     if turn.following:  # the release that recorded it may have had other rules
         heard = (x for step in turn.following.record.steps for x in step.heard)

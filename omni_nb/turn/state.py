@@ -63,6 +63,7 @@ class Settings:
     output: Output | None = None
     plan: Callable[[Turn], Awaitable[Message]] | None = None  # a team's, in place of a model
     # These are of the shared objects, as they are when a turn starts.
+    shared: tuple[str, ...] = ()  # their names
     briefing: str = ""  # what the model is told of them
     outline: str = ""  # what a recording knows them by
     recording: Path | None = None

@@ -103,6 +103,6 @@ def test_it_is_found_gated_called_and_traced(registry, folder, kind):
 
 
 def test_the_local_model_answers_from_a_tool_that_it_found(registry):
-    run = omni.Agent("local", assets=registry).run("What is the oil level of winch 6?")
+    run = omni.Agent("local:tiny", assets=registry).run("What is the oil level of winch 6?")
     assert [(x.name, x.arguments) for x in run.calls] == [("winch_oil_level", {"number": 6})]
     assert str(catalogue.reading("winch", "oil level", 6)) in run.text

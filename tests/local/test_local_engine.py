@@ -17,7 +17,7 @@ import omni_nb as omni
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Notice, TextDelta
 
-SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL = "local:tiny"
 LARGE = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and process groups")
 

@@ -2,18 +2,19 @@
 
 import asyncio
 import json
+import os
 
 import psutil
 import pytest
 
 from omni_nb.core.errors import OmniError
-from omni_nb.models.local import convert, engines
-from omni_nb.models.local.weights import DEFAULT, DEFAULT_FILE, FALLBACK
+from omni_nb.models.local import choice, convert, download, engines
+from omni_nb.models.local.choice import BEST, TINY
 
 
 @pytest.fixture(autouse=True)
 def empty_cache(hub, tmp_path, monkeypatch):
-    for name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+    for name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "MEM_LIMIT"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
@@ -24,28 +25,66 @@ def fetch(name, progress=lambda text, fraction: None):
     return asyncio.run(engines._fetch(name, progress))
 
 
-def test_the_default_is_downloaded_with_progress(hub, capfd):
-    hub.files[f"{DEFAULT}/{DEFAULT_FILE}"] = b"qwen"
-    fractions = []
-    weights = fetch("", lambda text, fraction: fractions.append(fraction))
-    assert (weights.path.read_bytes(), weights.note) == (b"qwen", "")
-    assert fractions == [0, 1]
+def test_the_default_says_its_size_and_is_downloaded_with_progress(hub, capfd):
+    hub.files[BEST[0]] = b"x" * 2_000_000
+    told = []
+    weights = fetch("", lambda *news: told.append(news))
+    assert (weights.path.stat().st_size, weights.note) == (2_000_000, "")
+    assert told[0] == ("Downloading ggml-org/SmolLM3-3B-GGUF (2.0 MB)", 0)
+    assert told[-1][1] == 1
     assert capfd.readouterr() == ("", "")
-
-
-def test_a_refused_default_falls_back_until_it_is_asked_for(hub):
-    hub.files[f"{FALLBACK}/smol.gguf"] = b"smol"
-    weights = fetch("")
-    assert weights.path.read_bytes() == b"smol"
-    assert "could not be downloaded" in weights.note
 
     hub.requests.clear()
     assert fetch("") == weights
     assert hub.requests == []
 
-    hub.files[f"{DEFAULT}/{DEFAULT_FILE}"] = b"qwen"
-    fetch(DEFAULT)
-    assert fetch("").path.read_bytes() == b"qwen"
+
+def test_a_refused_default_comes_from_its_publisher_and_else_is_the_tiny_model(hub):
+    hub.files[f"{TINY}/tiny.gguf"] = b"tiny"
+    weights = fetch("")
+    assert weights.path.read_bytes() == b"tiny"
+    assert "stands in for SmolLM3-3B: Could not get" in weights.note
+
+    hub.files[f"{BEST[1]}/large.gguf"] = b"large"
+    assert fetch("").path.read_bytes() == b"large"
+
+
+def test_with_too_little_memory_it_is_the_tiny_model_and_says_why(hub, monkeypatch):
+    hub.files |= {BEST[0]: b"large", f"{TINY}/tiny.gguf": b"tiny"}
+    monkeypatch.setenv("MEM_LIMIT", "2000000000")
+    weights = fetch("")
+    assert weights.path.read_bytes() == b"tiny"
+    assert "it needs 6 GB of memory, and there is 2.0 GB" in weights.note
+    assert not any("SmolLM3" in request for request in hub.requests)
+
+
+def test_a_containers_limits_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "_CGROUP", tmp_path)
+    monkeypatch.delenv("OMNI_LOCAL_THREADS")
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 32 if logical else 16)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(32), raising=False)
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    assert choice.threads() == 16
+    (tmp_path / "cpu.max").write_text("300000 100000\n")
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert (choice.threads(), choice.memory()) == (3, 1_000_000)
+
+
+def test_a_full_disk_is_an_error_before_the_download(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "folder_of", lambda repository: tmp_path)
+    huge = download._Download(hub.url, tmp_path / "model.gguf", 10**18, "")
+    monkeypatch.setattr(download._Download, "of", lambda repository, file: huge)
+    with pytest.raises(OmniError, match=r"needs .* GB on the disk.*HF_HOME"):
+        download.download("some/model", ["model.gguf"])
+    assert hub.requests == []
+
+
+def test_a_damaged_download_is_not_kept(hub):
+    hub.files["some/model/model.gguf"], hub.damaged = b"weights", True
+    with pytest.raises(OmniError, match="damaged"):
+        fetch("some/model/model.gguf")
+    hub.damaged = False
+    assert fetch("some/model/model.gguf").path.read_bytes() == b"weights"
 
 
 def test_a_repository_gives_its_best_file_unless_one_is_named(hub):
@@ -56,9 +95,9 @@ def test_a_repository_gives_its_best_file_unless_one_is_named(hub):
 
 
 def test_other_safetensors_are_refused_before_their_download(hub):
-    for file in convert.FILES:
+    for file in (*convert.FILES, "model.safetensors"):
         hub.files[f"some/bert/{file}"] = json.dumps({"model_type": "bert"}).encode()
-    with pytest.raises(OmniError, match="only SmolLM2 models can be converted"):
+    with pytest.raises(OmniError, match="only SmolLM2 and SmolLM3 models can be converted"):
         fetch("some/bert")
     assert not any("safetensors" in request for request in hub.requests)
 
@@ -68,19 +107,23 @@ def test_an_unknown_repository_is_a_clear_error():
         fetch("no/such")
 
 
-def test_stop_ends_a_stalled_download(hub, tmp_path):
-    hub.files["some/model/model.gguf"] = b"weights"
+def test_stop_ends_a_stalled_download_and_the_next_goes_on_from_there(hub):
+    hub.files["some/model/model.gguf"] = content = os.urandom(30_000_000)
     hub.flowing.clear()
     before = set(psutil.Process().children())
     downloaders = set()
 
     def stop(text, fraction):
         downloaders.update(set(psutil.Process().children()) - before)
-        asyncio.current_task().cancel()
+        if fraction:
+            asyncio.current_task().cancel()
 
     with pytest.raises(asyncio.CancelledError):
         fetch("some/model/model.gguf", stop)
     gone, alive = psutil.wait_procs(downloaders, timeout=30)
     assert gone
     assert not alive
-    assert not list(tmp_path.rglob("*.incomplete"))
+
+    hub.flowing.set()
+    assert fetch("some/model/model.gguf").path.read_bytes() == content
+    assert len(hub.ranges) == 1

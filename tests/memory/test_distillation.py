@@ -167,7 +167,7 @@ def test_any_sizes_fit_any_budget(budget, turns, by_model):
 
 
 def test_the_small_local_model_talks_on_through_a_distillation():
-    model = omni.connect("local", max_tokens=8)
+    model = omni.connect("local:tiny", max_tokens=8)
     agent = small_agent(model, context_tokens=300, distiller=None)
     runs = [agent.run(f"Remember this: {prose(70, n)}") for n in range(4)]
     assert any(map(distillations, runs)) and agent.context.archival_memory_summary

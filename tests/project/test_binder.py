@@ -79,4 +79,5 @@ def test_the_image_opens_the_quickstart_and_runs_every_notebook_in_2_gb(image):
         lab.wait(30)
     print(*(f"{name}: {peak / 1e6:,.0f} MB" for name, peak in peaks.items()), sep="\n")
     assert max(peaks.values()) < MEMORY, peaks
-    assert "SmolLM2-135M" in (image.home / "notebooks/01_quickstart.ipynb").read_text()
+    [quickstart, typed] = (next(image.home.glob(f"notebooks/0{n}*")).read_text() for n in "17")
+    assert "Recorded from local:SmolLM3-3B" in quickstart and "SmolLM2-135M" in typed

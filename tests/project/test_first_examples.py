@@ -1,4 +1,4 @@
-"""What a new user runs first. nbval runs the quickstart itself on the local model."""
+"""What a new user runs first."""
 
 import re
 import subprocess
@@ -6,8 +6,10 @@ import sys
 
 import nbclient
 import nbformat
+import pytest
 
 from tests.support.provider import Provider, call
+from tests.support.recording import recorded_notebooks
 
 
 def test_the_readme_example_runs_on_the_local_model(checkout):
@@ -22,22 +24,34 @@ assert [call.value for call in run.calls] == [7006652], repr(run)
     assert b"7006652" in done.stdout.replace(b",", b"")
 
 
-def test_with_a_key_the_quickstart_uses_the_responses_api(checkout, monkeypatch):
-    def report(request):
-        return f"It is {request['input'][-1]['output']}."
+@pytest.mark.parametrize("path", recorded_notebooks(), ids=lambda path: path.stem)
+def test_a_recorded_notebook_replays_twice_in_one_kernel_with_no_model(path, hub, monkeypatch):
+    monkeypatch.setenv("HF_HOME", "empty")
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    saved, notebook = path.read_text("utf-8"), nbformat.read(path, 4)
+    notebook.cells += [
+        nbformat.v4.new_code_cell(x.source) for x in notebook.cells if "outputs" in x
+    ]
+    nbclient.execute(notebook, cwd=path.parent)
+    replayed = nbformat.writes(notebook)
+    assert hub.requests == [] and "Not replayed" not in replayed
+    assert "Recorded from local:SmolLM3-3B" in replayed
+    assert "local:SmolLM3-3B" in saved and "Recorded from" not in saved
+    assert replayed.count("image/png;base64") == 2 * saved.count("image/png;base64")
 
-    replies = [call("average", column="alcohol", cultivar=1), report]
-    replies += [call("average", column="proline", cultivar=2), report]
+
+def test_with_a_key_the_quickstart_uses_the_responses_api(checkout, monkeypatch):
+    replies = [call("sql", query="SELECT count(*) FROM wine"), "There are 178."] * 3
     notebook = nbformat.read(checkout / "notebooks/01_quickstart.ipynb", 4)
     with Provider(replies, key="sk-the-users-key", dialect="openai") as provider:
         monkeypatch.setenv("OPENAI_API_KEY", provider.key)
         # Without the prefix, an address that is not OpenAI's would mean Chat Completions.
         monkeypatch.setenv("OPENAI_MODEL", "openai:gpt-5.4-mini")
         monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
-        nbclient.execute(notebook)
-    assert provider.paths == ["/v1/responses"] * 4
+        nbclient.execute(notebook, cwd=checkout / "notebooks")
+    assert provider.paths == ["/v1/responses"] * 6
     saved = nbformat.writes(notebook)
-    assert "openai:gpt-5.4-mini" in saved and "SmolLM2" not in saved
+    assert "openai:gpt-5.4-mini" in saved and "local:" not in saved
     assert provider.key not in saved
 
 

@@ -79,7 +79,7 @@ def test_an_install_is_complete_and_runs_the_quickstart(source, repository, file
 
     (record,) = Path("venv").glob("lib/*/site-packages/omni_nb-*.dist-info/RECORD")
     installed = {line.split(",")[0] for line in record.read_text().splitlines()}
-    shipped = [name for name in files if re.match(r"notebooks/\d|widgets/src/", name)]
+    shipped = [name for name in files if re.match(r"notebooks/(recordings/)?\d|widgets/src/", name)]
     assert {name for name in installed if not re.match(r"\.\./|omni_nb-", name)} == {
         *(name for name in files if name.startswith("omni_nb/")),
         *(f"omni_nb/_shipped/{name}" for name in shipped),
@@ -88,7 +88,7 @@ def test_an_install_is_complete_and_runs_the_quickstart(source, repository, file
     run("venv/bin/omni-nb", "lab", "--version")  # copies the notebooks; JupyterLab then exits
     quickstart = "omni-notebooks/01_quickstart.ipynb"
     convert = ["venv/bin/jupyter-nbconvert", "--execute", "--to", "markdown", "--stdout"]
-    assert "local:" in run(*convert, quickstart)
+    assert "Recorded from local:SmolLM3-3B" in run(*convert, quickstart)
 
 
 def test_every_library_that_the_source_imports_is_declared(checkout):

@@ -29,13 +29,33 @@ def tools(agent):
     return [tool["function"]["name"] for tool in agent.run("Go").requests[0].get("tools", [])]
 
 
-def test_a_frame_is_a_create_table_line_and_a_few_rows():
-    days = pd.date_range("2024-01-01", periods=1000, name="day")
-    text = described(df=pd.DataFrame({"unit price": 1.5, "shop": "north"}, index=days))
-    assert "1,000 rows, 2 columns" in text
-    assert 'CREATE TABLE "df" ("day" TIMESTAMP, "unit price" DOUBLE, "shop" VARCHAR);' in text
-    assert "2024-01-03 00:00:00 | 1.5 | north" in text
-    assert "2024-01-04" not in text
+def test_a_frame_is_described_by_what_trips_an_analysis():
+    frame = pd.DataFrame(index=pd.date_range("2024-01-01", periods=1000, name="day"))
+    frame["unit  price "] = [1.5] * 997 + [np.nan, np.nan, np.inf]
+    frame["shop"] = ["north"] * 999 + ["south "]
+    frame["sold"] = ["7", "1,200", "30", "-"] * 250
+    frame["name"] = [f"item {n}" for n in range(1000)]
+    frame["mixed"] = [1, "a"] * 500
+    assert described(df=frame).split("\n\n")[-1].splitlines() == [
+        "df: pandas DataFrame, 1,000 rows, 5 columns",
+        f"Index 'day': {frame.index.dtype}, from 2024-01-01 00:00:00 to 2026-09-26 00:00:00",
+        "'unit  price ': float64, 2 missing, 1 infinite",
+        "'shop': str, values 'north', 'south '",
+        "'sold': str, numbers stored as text such as '1,200' (mind the ',' when converting), also '-'",
+        "'name': str, such as 'item 0', 'item 1'",
+        "'mixed': object, holding int and str, such as 1, 'a'",
+    ]
+
+
+def test_numbers_with_a_unit_are_told_from_dates():
+    frame = pd.DataFrame({"weight": ["12 kg", "7.5 kg"], "day": ["2024-01-02", "3 May 2024"]})
+    weight, day = described(df=frame).splitlines()[-2:]
+    assert "numbers followed by text such as '12 kg'" in weight and "numbers" not in day
+
+
+def test_every_model_is_told_to_compute_and_only_where_objects_are_shared():
+    assert "never guess" in described(n=1)
+    assert new_agent().run("Go").requests[0]["messages"][0]["role"] == "user"
 
 
 @pytest.mark.parametrize(
@@ -48,7 +68,7 @@ def test_a_frame_is_a_create_table_line_and_a_few_rows():
         ("hello", "str, 5 characters\n'hello'"),
         (object(), "object\n<object object>"),
         (pd.DataFrame(), "0 rows, 0 columns"),
-        (pd.DataFrame([[1, 2]], columns=["a", "A"]), '("a" BIGINT, "A_1" BIGINT)'),
+        (pd.DataFrame([[1, 2]], columns=["a", "A"]), "In SQL, 'A' is \"A_1\"."),
     ],
 )
 def test_each_kind_of_object_has_its_size_and_a_sample(value, expected):
@@ -98,7 +118,7 @@ def test_a_large_frame_is_not_copied():
     text = described(df=frame, column=frame["a"], turned=frame["a"].to_numpy().reshape(10, -1).T)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "10,000,000 rows" in text
+    assert "10,000,000 rows" in text and "from its first 100,000 rows" in text
     assert peak < 5 * 10**6  # half of the smallest column
 
 
@@ -116,7 +136,7 @@ def test_the_description_is_the_same_in_another_process():
         )
         for n in "12"
     )
-    assert b"CREATE TABLE" in first
+    assert b"holding object and set" in first
     assert first == second
 
 
@@ -124,11 +144,11 @@ def test_objects_are_held_by_reference_and_a_name_is_replaced(sales):
     agent = new_agent()
     agent.share(df=sales)
     sales["tax"] = 0.2
-    assert '"tax" DOUBLE' in told(agent)
+    assert "'tax': float64" in told(agent)
     fork = agent.fork()
     agent.share(df=[1])
-    assert "CREATE TABLE" not in told(agent)
-    assert "CREATE TABLE" in told(fork)
+    assert "DataFrame" not in told(agent)
+    assert "DataFrame" in told(fork)
 
 
 def test_tools_come_with_what_is_shared(sales):

@@ -9,8 +9,10 @@ from typing import Any
 from omni_nb.core.errors import ModelError, OmniError
 from omni_nb.core.messages import Json, Reply, Request
 from omni_nb.core.model import Deltas, Model, ReportProgress
+from omni_nb.core.tokens import to_json
 from omni_nb.models import constrained
 from omni_nb.models.chat import ChatModel
+from omni_nb.models.code_actions import OPENING
 from omni_nb.models.local.choice import DEFAULTS, TINY, is_smollm3
 from omni_nb.models.local.engines import Engine, Weights, engine_for, find_weights
 
@@ -26,12 +28,12 @@ class _LlamaChat(ChatModel):
 
     def adapt(self, request: Request) -> Request:
         adapted = super().adapt(request)
-        texts = (adapted.system, *(message.text for message in adapted.messages))
-        # It writes comments though it is told not to, and each takes a second or two.
-        if adapted.begun and not any("#" in text for text in texts):
-            no_comments = {"logit_bias": [["#", False], [" #", False]]}
-            return replace(adapted, options=(adapted.options or {}) | no_comments)
-        return adapted
+        if adapted.begun != OPENING:
+            return adapted
+        # After its imports a small model loads a file that is not there, or types the data out.
+        reminder = to_json(f"\n# {' and '.join(request.shared)} is already loaded\n\n")
+        grammar = rf'root ::= (("import " | "from ") [^\n]+ "\n"){{1,8}} {reminder} .*'
+        return replace(adapted, options=(adapted.options or {}) | {"grammar": grammar})
 
     async def send(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
         reply = await super().send(request, body, deltas)

@@ -33,6 +33,7 @@ def start(order: Json) -> Json:
     for model, template in _TEMPLATES.items():
         if model in Path(order["path"]).name.lower():
             settings.chat_template = Path(__file__).with_name(template).read_text("utf-8")
+            settings.prefill_assistant = model != "smollm3"  # its template does that itself
 
     try:
         _running.append(server := xllamacpp.Server(settings))

@@ -3,8 +3,6 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-
 
 class Hub(ThreadingHTTPServer):
     """Hugging Face on loopback: it serves `files`, and refuses everything else."""
@@ -16,6 +14,17 @@ class Hub(ThreadingHTTPServer):
         self.requests: list[str] = []
         self.flowing = threading.Event()  # cleared, downloads stall
         self.flowing.set()
+        self.ranges: list[int] = []  # where each resumed download began
+        self.damaged = False  # then downloads are not what their hash says
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.flowing.set()
+        self.shutdown()
+        self.server_close()
 
     def content(self, path):
         if not path.startswith("/api/models/"):
@@ -33,28 +42,23 @@ class HubHandler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append(self.path)
         content = self.server.content(self.path)
-        self.send_response(403 if content is None else 200)
-        self.send_header("Content-Length", str(len(content or b"")))
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.ranges += [start] * bool(start)
+        self.send_response(403 if content is None else 206 if start else 200)
+        self.send_header("Content-Length", str(len(content or b"") - start))
         self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
         self.send_header("X-Repo-Commit", "c" * 40)
         self.end_headers()
-        return content or b""
+        return (content or b"")[start:]
 
     def do_GET(self):
         content = self.do_HEAD()
+        content, half = content[::-1] if self.server.damaged else content, len(content) // 2
+        self.wfile.write(content[:half])
         self.server.flowing.wait()
-        self.wfile.write(content)
+        self.wfile.write(content[half:])
 
     do_POST = do_CONNECT = do_HEAD
 
     def log_message(self, *args):
         pass
-
-
-@pytest.fixture
-def hub():
-    with Hub() as server:
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.flowing.set()
-        server.shutdown()

@@ -1,0 +1,49 @@
+"""Numbers that a column stores as text, and the code that reads them without losing any."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+TRIED, LONGEST = 2000, 40  # distinct texts, and characters of each
+
+_PLAIN = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*"
+_GROUPED = r"\s*[-+]?[$€£¥]?\s*[-+]?(?:\d{1,3}(?:[, ]\d{3})+|\d*)(?:\.\d+)?(?<=\d)\s*[%$€£¥]?\s*"
+_DECIMAL_COMMA = r"\s*[-+]?(?:\d{1,3}(?:[. ]\d{3})+|\d+)(?:,\d+)?\s*[%€]?\s*"
+_LEADING = r"-?\d+(?:\.\d+)? ?(?:[\[(±].*|[A-Za-z°/]{1,6})?"  # "12 kg" or "5 (3-8)", and not a date
+_DIGITS_ALONE = r".str.replace(r'[^\d{}-]', '', regex=True)"
+# Each way of writing a number, and what must follow the column's name for pandas to read it.
+_CLEANING = {
+    _PLAIN: "",
+    _GROUPED: _DIGITS_ALONE.format("."),
+    _DECIMAL_COMMA: _DIGITS_ALONE.format(",") + ".str.replace(',', '.')",
+    _LEADING: r".str.extract(r'^(-?[\d.]+)')[0]",
+}
+
+
+@dataclass(frozen=True)
+class TextNumbers:
+    example: str
+    cleaning: str  # empty if pd.to_numeric can read them as they are
+    others: list[str]  # a few texts that are not numbers, such as "-" or "n/a"
+
+    def conversion(self, column: str) -> str:
+        return f"pd.to_numeric({column}{self.cleaning}, errors='coerce')"
+
+
+def numbers_in(column: Any) -> TextNumbers | None:
+    """None unless most of a pandas column's distinct texts are numbers, written in one way."""
+    if column.dtype.kind != "O":
+        return None
+    texts = [x[:LONGEST] for x in column.dropna().drop_duplicates().iloc[:TRIED] if type(x) is str]
+    fitting = {way: [x for x in texts if re.fullmatch(way, x)] for way in _CLEANING}
+    way = max(fitting, key=lambda each: len(fitting[each]))  # of equals, the plainest
+    if 2 * len(numbers := fitting[way]) <= len(texts):
+        return None
+    others = [x for x in texts if not re.fullmatch(way, x)]
+    example = next((x for x in numbers if not re.fullmatch(_PLAIN, x)), numbers[0])
+    # Taking the digits out of "2019-20" or "<5" would make a number that nobody wrote.
+    only = f".where(lambda x: x.str.fullmatch(r'{way}', na=False))"
+    is_mixed = _CLEANING[way] and any(re.search(r"\d", x) for x in others)
+    return TextNumbers(example, (only if is_mixed else "") + _CLEANING[way], others[:3])

@@ -1,0 +1,187 @@
+"""A model that writes Python blocks, behind a Chat Completions server."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import pytest
+
+import omni_nb as omni
+from omni_nb.events import TextDelta
+from tests.support.provider import Provider, Raw, chunk
+
+MEAN = "print(df['amount'].mean())"
+
+
+@dataclass
+class Mean:
+    mean: float
+
+
+def block(code):
+    return f"```python\n{code}\n```"
+
+
+def rate(currency: str) -> float:
+    """The exchange rate of a currency."""
+    return 1.5
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def make(provider):
+    def make(*replies, shares=True, **options):
+        provider.replies = list(replies)
+        model = omni.connect("ollama:small", base_url=provider.url, code_actions=True)
+        agent = omni.Agent(model, **{"approver": lambda call: True} | options)
+        if shares:
+            agent.share(df=pd.DataFrame({"amount": [10, 20, 40]}))
+        return agent
+
+    return make
+
+
+def last(request):
+    return request["messages"][-1]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda request: MEAN,
+        lambda request: f"{MEAN}\n```",
+        lambda request: last(request)["content"] + MEAN,
+        lambda request: f"Here you are:\n{block(MEAN)}\nThat gives 99.",
+    ],
+    ids=["goes on", "closes the block", "sends the start back", "begins its own"],
+)
+def test_a_begun_block_becomes_a_call_that_meets_the_gate(make, provider, reply):
+    agent = make(reply, "It is 23.33.", approver="defer")
+    [pending] = agent.run("The mean?").pending
+    assert pending.name == "python" and pending.arguments["code"].endswith(MEAN)
+    agent.approve(pending.id)
+    run = agent.resume()
+    assert (run.status, run.text, run.unsupported) == ("done", "It is 23.33.", [])
+
+    first, second = provider.requests
+    assert last(first)["role"] == "assistant" and last(first)["content"].startswith("```python\n")
+    assert last(second)["content"].startswith("Output:\n23.33")
+    assert not any("tools" in request for request in provider.requests)
+    assert run.requests == provider.requests
+
+
+def test_each_request_extends_the_last_so_that_the_cache_holds(make, provider):
+    agent = make(MEAN, '{"mean": 23.33}', MEAN, "It is 23.33.")
+    agent.run("The mean?", output=Mean)
+    agent.run("Again?")
+    for before, after in zip(provider.requests, provider.requests[1:], strict=False):
+        kept = before["messages"][:-1]
+        assert after["messages"][: len(kept)] == kept
+
+
+def test_a_typed_answer_is_asked_for_only_after_code_has_run(make, provider):
+    assert make(MEAN, '{"mean": 23.33}').run("The mean?", output=Mean).value == Mean(23.33)
+    first, second = provider.requests
+    assert "response_format" not in first and "JSON" not in str(first["messages"])
+    assert second["response_format"]["json_schema"]["schema"]["required"] == ["mean"]
+
+
+def test_a_number_that_no_output_has_is_sent_back_to_be_computed(make, provider):
+    run = make("print(len(df))", "The mean is 25.", MEAN, "It is 23.3.").run("The mean?")
+    assert "no output has 25" in provider.requests[2]["messages"][-2]["content"]
+    assert (run.text, run.unsupported) == ("It is 23.3.", [])
+
+
+def test_the_same_failing_code_is_not_run_again_and_four_failures_end_it_with_no_answer(make):
+    asked = []
+    agent = make(*["df['Amount']"] * 4, approver=lambda call: not asked.append(call))
+    run = agent.run("The mean?", output=Mean)
+    assert "Did you mean 'amount'?" in run.calls[0].result
+    assert "has just failed" in run.calls[1].result and "'amount'" in run.calls[1].result
+    assert (len(asked), run.status, run.value) == (1, "limit", None)
+
+
+def test_after_a_failure_it_is_shown_the_error_and_what_was_changed_and_not_its_code(
+    make, provider
+):
+    code = "df['amount'] = df['amount'] * 2\nwrong = df['Amount']\ndf['later'] = 1"
+    make(code, MEAN, "It is 46.67.").run("The mean?")
+    told = provider.requests[1]["messages"][-2]["content"]
+    assert "Did you mean 'amount'?" in told and "already: df['amount'] = df['amount'] * 2" in told
+    assert "wrong" not in str(provider.requests[1:]) and "later" not in told
+
+
+def test_reading_a_shared_frame_from_a_file_is_left_out_unless_the_user_named_it(make):
+    code = f"df = pd.read_csv('data.csv')  # yours\n{MEAN}"
+    for prompt, is_kept in (("The mean?", False), ("The mean in data.csv?", True)):
+        [pending] = make(code, approver="defer").run(prompt).pending
+        assert ("read_csv" in pending.arguments["code"]) == is_kept
+
+
+def test_a_denial_is_not_answered_with_more_code(make, provider):
+    assert make(MEAN, "As you wish.", approver=lambda call: False).run("Mean?").status == "done"
+    assert last(provider.requests[1])["role"] == "user"
+
+
+@pytest.mark.parametrize("code", ["rate('EUR')", "print(rate(currency='EUR'))"])
+@pytest.mark.parametrize("shares", [False, True])
+def test_a_block_that_only_calls_a_safe_tool_needs_no_approval(make, code, shares):
+    agent = make(code, "It is 1.5.", assets=[rate], shares=shares, approver="defer")
+    run = agent.run("What is the rate of EUR?")
+    assert [(x.name, x.arguments, x.value) for x in run.calls] == [
+        ("rate", {"currency": "EUR"}, 1.5)
+    ]
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_code_can_call_tools_and_each_call_meets_the_gate(make, allowed):
+    paid = []
+
+    @omni.tool(unsafe=True)
+    def pay(amount: float) -> str:
+        paid.append(amount)
+        return "Paid."
+
+    code = "total = df['amount'].sum() * rate('EUR')\nprint(pay(total))"
+    approver = lambda call: allowed or call.name == "python"  # noqa: E731
+    run = make(code, "Done.", "Done.", assets=[rate, pay], approver=approver, max_steps=2).run(
+        "Pay."
+    )
+    assert paid == [105] * allowed
+    assert ("Paid." if allowed else "pay: Denied") in run.calls[0].result
+
+
+def test_talk_that_needs_no_tool_is_not_made_to_be_code(make, provider):
+    events = list(make("Paris.", assets=[rate], shares=False).stream("The capital of France?"))
+    assert "".join(x.text for x in events if isinstance(x, TextDelta)) == "Paris."
+    assert last(provider.requests[0])["role"] == "user"
+
+
+def test_code_does_not_stream_as_the_answer(make):
+    agent = make(MEAN, f"One more.\n{block('print(len(df))')}", "It is 23.33.")
+    said = "".join(x.text for x in agent.stream("The mean?") if isinstance(x, TextDelta))
+    assert said == "One more.\nIt is 23.33."
+
+
+def endless(piece):
+    return Raw(events=[chunk(content=piece.format(n)) for n in range(200)], then="stall")
+
+
+def test_a_reply_that_loops_is_stopped(make):
+    run = make(endless("So it goes. "), shares=False).run("Tell me.")
+    assert (run.status, len(run.text) < 300) == ("limit", True)
+    assert "repeat itself" in run.reason
+
+
+def test_code_that_types_out_data_is_stopped_and_not_run(make):
+    run = make(endless("{0}.5, "), MEAN, "It is 23.33.").run("The mean?")
+    assert [call.status for call in run.calls] == ["error", "ok"]
+
+
+def test_a_provider_with_calls_of_its_own_refuses_the_option():
+    with pytest.raises(omni.OmniError, match="needs a Chat Completions server"):
+        omni.connect("openai:gpt-5.4-mini", api_key="sk-0123456789", code_actions=True)
