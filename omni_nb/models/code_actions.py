@@ -184,7 +184,7 @@ def _as_chat(
 def _failure(result: str, code: str, shared: tuple[str, ...]) -> str:
     """The error, and those lines that changed the data before it, which must not be run twice."""
     lines = result.rpartition(TRACEBACK)[2].strip("\n").splitlines()
-    error = (brief(line, 200) for line in lines if not line.startswith("  "))
+    error = (brief(line, 400) for line in lines if not line.startswith("  "))
     place = re.search(r"line (\d+), in <module>", result)
     change = re.compile(rf"\s*(?:{'|'.join(shared)})\b[^#]*?(?: [-+*/]?= |inplace=True)")
     changes = filter(change.match, code.splitlines()[: int(place[1]) - 1] if place else [])

@@ -33,13 +33,13 @@ class TextNumbers:
 
 
 def numbers_in(column: Any) -> TextNumbers | None:
-    """None unless most of a pandas column's distinct texts are numbers, written in one way."""
+    """None unless at least half of a column's distinct texts are numbers, written in one way."""
     if column.dtype.kind != "O":
         return None
     texts = [x[:LONGEST] for x in column.dropna().drop_duplicates().iloc[:TRIED] if type(x) is str]
     fitting = {way: [x for x in texts if re.fullmatch(way, x)] for way in _CLEANING}
     way = max(fitting, key=lambda each: len(fitting[each]))  # of equals, the plainest
-    if 2 * len(numbers := fitting[way]) <= len(texts):
+    if not (numbers := fitting[way]) or 2 * len(numbers) < len(texts):
         return None
     others = [x for x in texts if not re.fullmatch(way, x)]
     example = next((x for x in numbers if not re.fullmatch(_PLAIN, x)), numbers[0])

@@ -15,7 +15,6 @@ from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.messages import SENT_BACK, Message, ToolSpec
-from omni_nb.core.output import without_request
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import Step, TurnRecord
@@ -159,7 +158,9 @@ def _difference(turn: Turn, recorded: Recorded, must_answer: bool) -> str:
 
 def _asked(started: e.TurnStarted) -> tuple[object, ...]:
     message = started.message
-    return without_request(message.text)[0], message.images, message.documents
+    # The last paragraph of a typed question is our request for JSON, in that release's words.
+    text = message.text.rpartition("\n\n")[0] if started.output else message.text
+    return text, message.images, message.documents
 
 
 def _spoken(messages: Iterable[Message]) -> list[str]:

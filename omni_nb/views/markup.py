@@ -42,7 +42,7 @@ _STYLES = {
 }
 _LINKED = Markup(
     '<a class="omni-computed" href="#{0.anchor}" title="{0.quote}" '
-    'style="color:inherit;border-bottom:2px solid #1fa89b">{0.text}</a>'
+    'style="color:#1fa89b;border-bottom:2px solid #1fa89b">{0.text}</a>'
 )
 _UNSUPPORTED = Markup(
     '<span class="omni-unsupported" title="No call produced this, and it is not in the prompt." '

@@ -1,4 +1,4 @@
-"""Turns that are matched by what the user gave: frozen ones, and those in another session's file."""
+"""Turns that are matched by what the user gave: frozen ones, and those in a recording."""
 
 import itertools
 

@@ -57,7 +57,8 @@ def test_ask_edit_approve_stop_reword_and_restart(restartable, lab):
     book.run(3)
     expect(slow).to_contain_text("2 earlier turns set aside")
     expect(slow).to_contain_text("not undone")
-    assert book.value("said(agent)") == ["Which region sells most?", "In short?"]
+    *asked, sent_back = book.value("said(agent)")
+    assert asked == ["Which region sells most?", "In short?"] and "ran no code" in sent_back
 
     book.start_all()
     for cell in (2, 4):
@@ -74,6 +75,6 @@ def test_ask_edit_approve_stop_reword_and_restart(restartable, lab):
 
     assert book.value("model.requests") == []
     assert book.value("totals.to_dict()") == {"north": 417, "south": 70}
-    assert book.value("said(agent)") == ["Which region sells most?", "In short?", "Mail the team."]
+    assert book.value("said(agent)") == [*asked, sent_back, "Mail the team."]
     assert (lab.root / "outbox.txt").read_text() == "North leads.\n"
     expect(question.get_by_role("img")).to_be_visible()

@@ -41,7 +41,8 @@ def test_a_frame_is_described_by_what_trips_an_analysis():
         f"Index 'day': {frame.index.dtype}, from 2024-01-01 00:00:00 to 2026-09-26 00:00:00",
         "'unit  price ': float64, 2 missing, 1 infinite",
         "'shop': str, values 'north', 'south '",
-        "'sold': str, numbers stored as text such as '1,200' (mind the ',' when converting), also '-'",
+        "'sold': str, numbers stored as text such as '1,200' "
+        r"(clean them with .str.replace(r'[^\d.-]', '', regex=True)), also '-'",
         "'name': str, such as 'item 0', 'item 1'",
         "'mixed': object, holding int and str, such as 1, 'a'",
     ]
@@ -50,7 +51,7 @@ def test_a_frame_is_described_by_what_trips_an_analysis():
 def test_numbers_with_a_unit_are_told_from_dates():
     frame = pd.DataFrame({"weight": ["12 kg", "7.5 kg"], "day": ["2024-01-02", "3 May 2024"]})
     weight, day = described(df=frame).splitlines()[-2:]
-    assert "numbers followed by text such as '12 kg'" in weight and "numbers" not in day
+    assert "numbers stored as text such as '12 kg'" in weight and "numbers" not in day
 
 
 def test_every_model_is_told_to_compute_and_only_where_objects_are_shared():

@@ -60,7 +60,8 @@ def test_the_description_the_tool_and_the_cell_agree_on_the_table(ask, frame):
     before = frame.copy()
     run = ask("FROM df", df=frame)
     value, told = run.calls[0].value, run.requests[0]["messages"][0]["content"]
-    assert all('"' + name.replace('"', '""') + '" ' in told for name in value.columns)
+    for name in value.columns:  # as pandas has it, or else with what SQL calls it
+        assert f"'{name}'" in told or ' is "' + name.replace('"', '""') + '"' in told
     exec(run.to_cell(), namespace := {"df": frame})
     pd.testing.assert_frame_equal(namespace["sql_result"], value)
     pd.testing.assert_frame_equal(frame, before)

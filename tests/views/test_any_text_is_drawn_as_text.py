@@ -1,5 +1,6 @@
 """Whatever a model, a tool or a user writes, the renderer adds no markup that we did not choose."""
 
+import re
 from html.parser import HTMLParser
 
 from hypothesis import HealthCheck, given, settings
@@ -62,7 +63,8 @@ class Checked(HTMLParser):
     def handle_starttag(self, tag, attributes):
         assert tag not in ACTIVE
         for name, value in attributes:
-            assert name in {"class", "style", "title", "open", "href", "start", "data-key"}
+            assert name in {"class", "style", "title", "open", "href", "start", "data-key", "id"}
+            assert name != "id" or re.fullmatch(r"omni-[0-9a-f]{12}-\d+", value)
             assert name != "href" or value.lower().startswith(("http://", "https://", "mailto:"))
             assert name != "style" or "url(" not in value
         if tag not in WITHOUT_END:

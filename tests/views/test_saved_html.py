@@ -59,7 +59,7 @@ def test_markup_in_any_field_of_any_view_stays_text():
         page = Page(html)
         assert "<script>" in page.text
         assert not page.tags & {"script", "img", "style", "svg"}
-        assert page.attributes <= {"class", "style", "title", "open"}
+        assert page.attributes <= {"class", "style", "title", "open", "id"}
         assert "mathjax_ignore tex2jax_ignore" in html.partition(">")[0]
 
 

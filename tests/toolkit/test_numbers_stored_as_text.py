@@ -1,0 +1,38 @@
+"""The conversion that the model is told to use reads every number, and makes none up."""
+
+import pandas as pd
+import pytest
+
+NAN = float("nan")
+COERCE = "import pandas as pd\nlist(pd.to_numeric(df['x'], errors='coerce'))"
+
+
+@pytest.mark.parametrize(
+    ("texts", "numbers"),
+    [
+        (["1,200", "7", "-", None], [1200, 7, NAN, NAN]),
+        (["$1,200.50", "-$3", "$7"], [1200.5, -3, 7]),
+        (["12%", "7.5%"], [12, 7.5]),
+        (["1.200,5", "7,25", "3"], [1200.5, 7.25, 3]),
+        (["1 200", "35 000"], [1200, 35000]),
+        (["12 kg", "-7.5 kg"], [12, -7.5]),
+        (["298[110-510]", "0", "7[1-9]"], [298, 0, 7]),
+        (["1,200", "3,400", "7", "2019-20", "<5"], [1200, 3400, 7, NAN, NAN]),
+    ],
+)
+def test_a_conversion_that_loses_numbers_is_sent_back_with_one_that_does_not(
+    agent_that_calls, texts, numbers
+):
+    shared = {"df": pd.DataFrame({"x": texts})}
+    [refused] = agent_that_calls("python", COERCE, share=shared).run("Go").calls
+    assert "was not run" in refused.result
+
+    advised = f"import pandas as pd\nlist({refused.result.rpartition('Use: ')[2]})"
+    [made] = agent_that_calls("python", advised, share=shared).run("Go").calls
+    assert made.value == pytest.approx(numbers, nan_ok=True)
+
+
+def test_a_conversion_that_loses_only_placeholders_runs(agent_that_calls):
+    shared = {"df": pd.DataFrame({"x": ["1.5", "2", "n/a"]})}
+    [made] = agent_that_calls("python", COERCE, share=shared).run("Go").calls
+    assert made.value == pytest.approx([1.5, 2, NAN], nan_ok=True)
