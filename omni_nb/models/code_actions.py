@@ -43,7 +43,7 @@ WITH_PYTHON = (
     "You are a data analyst. Write short, plain Python in a ```python block, with no functions. "
     "Print each result with its name, rounded as asked.\n"
     "Reminders: .isna().mean() is the share that is missing. .idxmax() finds the row with the "
-    "highest value. Use .std(ddof=0) only if asked for the population's."
+    "highest value."
 )
 WITH_FUNCTIONS = (
     "To use a function, reply with the call alone in a ```python block, and you will be given its "

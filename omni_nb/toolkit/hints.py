@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
+from numbers import Number
 from types import ModuleType
 from typing import Any
 
@@ -61,11 +62,15 @@ def _hint(error: BaseException, code: str, namespace: Namespace, shared: list[st
             return _convert_text(code, namespace)
         case ValueError() if re.search(r"contains? (NaN|infs)|non-finite values", said):
             return "There are missing values. Drop them first, with .dropna(subset=[...])."
+        case AttributeError(name=str(name), obj=Number()):
+            return f"That is one number and not a column, so it has no .{name}."
         case AttributeError(name=str(name)) if error.obj is not None:
             columns = _columns([error.obj])
             return _meant(name, [*columns, *(x for x in dir(error.obj) if not x.startswith("_"))])
         case KeyError(args=(0 | -1 as position,)):
             return f"[{position}] looks for a label. For a position, use .iloc[{position}]."
+        case KeyError(args=(str(label),)) if found := _labels_of_series(label, code, namespace):
+            return found
         case KeyError() | ValueError():
             return _nearest_column(said, code, _columns(_used(code, namespace)))
     return ""
@@ -76,6 +81,15 @@ def _home_of(name: str) -> str:
         with suppress(ImportError):
             if name in import_module(module).__all__:
                 return f"Add: from {module} import {name}"
+    return ""
+
+
+def _variant(name: str) -> str:
+    """Libraries replace a keyword with a function, as `squared=` with root_mean_squared_error."""
+    for module in filter(sys.modules.__contains__, _HOMES):
+        names = sys.modules[module].__all__
+        if name in names and (longer := [each for each in names if each.endswith(f"_{name}")]):
+            return f"from {module} import {longer[0]}"
     return ""
 
 
@@ -119,6 +133,14 @@ def _nearest_column(said: str, code: str, columns: list[str]) -> str:
     return f"There is no column {missing!r}. {_meant(missing, columns) or f'There are {listed}.'}"
 
 
+def _labels_of_series(label: str, code: str, namespace: Namespace) -> str:
+    for name in re.findall(rf"""(\w+)(?:\.loc)?\[['"]{re.escape(label)}['"]\]""", code):
+        if is_a(series := namespace.get(name), "pandas", "Series") and label not in series:
+            labels = brief(repr(series.index[:LISTED].tolist()), 200)
+            return f"{name} has no {label!r}. It has {labels}."
+    return ""
+
+
 def _without_keyword(keyword: str, code: str, namespace: Namespace) -> str:
     for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Call) and any(each.arg == keyword for each in node.keywords):
@@ -127,6 +149,8 @@ def _without_keyword(keyword: str, code: str, namespace: Namespace) -> str:
                 function = namespace[first]
                 for name in rest:
                     function = getattr(function, name)
+                if variant := _variant(function.__name__):
+                    return f"It has no {keyword}=. Perhaps you need this: {variant}"
                 takes = brief(", ".join(inspect.signature(function).parameters), 200)
                 return (
                     f"It has no {keyword}=, so get that effect in another way. It takes: {takes}."

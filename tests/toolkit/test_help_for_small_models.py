@@ -24,6 +24,12 @@ SHOP = pd.DataFrame({"Unit Price ": [1.5, None], "AAPL.O": [1, 2], "sold": ["1,2
         ("import no_such_library", "no_such_library is not installed"),
         ("df['sold'].astype(float)", "'sold' holds text"),
         ("import textwrap\ntextwrap.dedent('', deep=1)", "It has no deep="),
+        ("df['AAPL.O'].mean().dropna()", "one number and not a column"),
+        ("n = df['sold'].value_counts()\nn['High']", "n has no 'High'. It has ['1,200', '-']"),
+        (
+            "from sklearn.metrics import mean_squared_error as f\nf([1], [2], squared=False)",
+            "import root_mean_squared_error",
+        ),
     ],
 )
 def test_a_failure_ends_in_what_would_fix_it(agent_that_calls, code, advice):
