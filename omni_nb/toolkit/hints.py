@@ -120,6 +120,8 @@ def _nearest(name: str, known: Iterable[str]) -> list[str]:
 
 def _meant(name: str, known: Iterable[str]) -> str:
     near = _nearest(name, known)
+    if near and near[0] != near[0].strip():  # which is easy to overlook between the quotes
+        return f"Did you mean {near[0]!r}? Its name has a space at one end. Write [{near[0]!r}]."
     return f"Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 

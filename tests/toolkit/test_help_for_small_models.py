@@ -11,7 +11,7 @@ SHOP = pd.DataFrame({"Unit Price ": [1.5, None], "AAPL.O": [1, 2], "sold": ["1,2
 @pytest.mark.parametrize(
     ("code", "advice"),
     [
-        ("df['unit price']", "Did you mean 'Unit Price '?"),
+        ("df['unit price']", "Did you mean 'Unit Price '? Its name has a space at one end."),
         ("df[['sold', 'AAPL']]", "Did you mean 'AAPL.O'?"),
         ("df.groupby('sold')['unit_price'].sum()", "Did you mean 'Unit Price '?"),
         ("df['weight']", "There are 'Unit Price ', 'AAPL.O', 'sold'."),
