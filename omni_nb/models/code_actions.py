@@ -38,12 +38,12 @@ Send = Callable[[Request, bytes, Deltas], Awaitable[Reply]]
 
 FENCE = "```python\n"
 OPENING = f"{FENCE}import pandas as pd\n"  # it must be left to choose its other imports
+QUERY = f'{FENCE}sql("""\n'
 # Its comments cost seconds, but it plans in them, and writes far worse code if it may not.
 WITH_PYTHON = (
     "You are a data analyst. Write short, plain Python in a ```python block, with no functions. "
     "Print each result with its name, rounded as asked.\n"
-    "Reminders: .isna().mean() is the share that is missing. .idxmax() finds the row with the "
-    "highest value."
+    "Reminder: .isna().mean() is the share that is missing."
 )
 WITH_FUNCTIONS = (
     "To use a function, reply with the call alone in a ```python block, and you will be given its "
@@ -51,6 +51,7 @@ WITH_FUNCTIONS = (
 )
 FAILED = "Note, from an attempt that failed:"
 IN_WORDS = "Now answer my question briefly, in words, from this output."
+UNSEEN = "You cannot see the chart. Of it, say only what is on its axes, in one sentence."
 AS_JSON = "Now give the answer as JSON, with the values from the output."
 
 _BLOCK = re.compile(r"^```(?:python|py)[ \t]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
@@ -79,12 +80,16 @@ def adapt(request: Request, *, can_begin: bool, vision: bool) -> Request:
 
     if _needs_code(request, functions, results):
         failures = sum(result.is_error for result in results)
-        return _ask_for_code(plain, (OPENING if computes else FENCE) * can_begin, failures)
+        only_sql = [tool.name for tool in functions] == ["sql"]  # or it would write pandas
+        begun = OPENING if computes else QUERY if only_sql else FENCE
+        return _ask_for_code(plain, begun * can_begin, failures)
     has_result = bool(results) and not results[-1].is_error
+    # It would describe a trend in a chart that it has not seen.
+    in_words = IN_WORDS + f" {UNSEEN}" * (has_result and IMAGE in results[-1].text and not vision)
     if request.must_answer or request.is_repair or (request.schema and results):
-        closing = (AS_JSON if request.schema else IN_WORDS) * has_result
+        closing = (AS_JSON if request.schema else in_words) * has_result
         return Request(system, _ending_in(messages, closing), schema=request.schema)
-    messages = _ending_in(messages, IN_WORDS * (has_result and bool(request.shared)))
+    messages = _ending_in(messages, in_words * (has_result and bool(request.shared)))
     return replace(plain, messages=messages, options={"stop": ["\n```\n"]})
 
 

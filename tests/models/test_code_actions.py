@@ -185,3 +185,16 @@ def test_code_that_types_out_data_is_stopped_and_not_run(make):
 def test_a_provider_with_calls_of_its_own_refuses_the_option():
     with pytest.raises(omni.OmniError, match="needs a Chat Completions server"):
         omni.connect("openai:gpt-5.4-mini", api_key="sk-0123456789", code_actions=True)
+
+
+def test_with_sql_alone_the_reply_is_begun_as_a_query(make, provider):
+    only_sql = omni.policies.allow_tools("sql")
+    agent = make('SELECT sum(amount) AS total FROM df\n""")', "It is 70.", policies=[only_sql])
+    [made] = agent.run("What is the total?").calls
+    assert made.value["total"].tolist() == [70]
+
+
+def test_a_model_that_cannot_see_its_chart_is_told_so(make, provider):
+    agent = make(block("df.plot()"), "I drew the amounts.")
+    agent.model.vision = False
+    assert "You cannot see the chart" in last(agent.run("Plot it").requests[-1])["content"]

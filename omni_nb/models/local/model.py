@@ -31,7 +31,8 @@ class _LlamaChat(ChatModel):
         if adapted.begun != OPENING:
             return adapted
         # After its imports a small model loads a file that is not there, or types the data out.
-        reminder = to_json(f"\n# {' and '.join(request.shared)} is already loaded\n\n")
+        verb = "are" if len(request.shared) > 1 else "is"
+        reminder = to_json(f"\n# {' and '.join(request.shared)} {verb} already loaded\n\n")
         grammar = rf'root ::= (("import " | "from ") [^\n]+ "\n"){{1,8}} {reminder} .*'
         return replace(adapted, options=(adapted.options or {}) | {"grammar": grammar})
 
