@@ -56,8 +56,8 @@ def _hint(error: BaseException, code: str, namespace: Namespace, shared: list[st
             return _home_of(name) or _meant(name, [*shared, *assigned]) or loaded
         case AttributeError(name=str(name), obj=ModuleType()) if found := _home_of(name):
             return found
-        case TypeError() if found := re.search(r"unexpected keyword argument '(\w+)'", said):
-            return _without_keyword(found[1], code, namespace)
+        case TypeError() if keyword := re.search(r"unexpected keyword argument '(\w+)'", said):
+            return _without_keyword(keyword[1], code, namespace)
         case TypeError() | ValueError() if _NOT_A_NUMBER.search(said):
             return _convert_text(code, namespace)
         case ValueError() if re.search(r"contains? (NaN|infs)|non-finite values", said):
@@ -137,7 +137,8 @@ def _nearest_column(said: str, code: str, columns: list[str]) -> str:
 
 def _labels_of_series(label: str, code: str, namespace: Namespace) -> str:
     for name in re.findall(rf"""(\w+)(?:\.loc)?\[['"]{re.escape(label)}['"]\]""", code):
-        if is_a(series := namespace.get(name), "pandas", "Series") and label not in series:
+        series: Any = namespace.get(name)
+        if is_a(series, "pandas", "Series") and label not in series:
             labels = brief(repr(series.index[:LISTED].tolist()), 200)
             return f"{name} has no {label!r}. It has {labels}."
     return ""

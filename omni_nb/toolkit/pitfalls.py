@@ -48,9 +48,7 @@ def _coerced(node: ast.AST, frames: Mapping[str, Any]) -> tuple[str, Any] | None
         case ast.Call(
             func=ast.Attribute(attr="to_numeric"),
             args=[ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=label)) as first],
-        ) if "errors='coerce'" in ast.unparse(node) and is_a(
-            frame := frames.get(name), "pandas", "DataFrame"
-        ):
-            if is_a(column := frame.get(label), "pandas", "Series"):
+        ) if "errors='coerce'" in ast.unparse(node) and is_a(frames.get(name), "pandas", "DataFrame"):
+            if is_a(column := frames[name].get(label), "pandas", "Series"):
                 return ast.unparse(first), column
     return None
