@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from omni_nb.assets.remote import RemoteAgent
     from omni_nb.assets.skills import Skill, load_skills
     from omni_nb.assets.toolbox import Toolbox
-    from omni_nb.context.archive import MemOS
     from omni_nb.core.calls import Decision
     from omni_nb.core.errors import OmniError
     from omni_nb.core.model import Model
     from omni_nb.goals import research
+    from omni_nb.memory.archive import MemOS
     from omni_nb.models.connect import connect, register_provider
     from omni_nb.runs.run import Run
     from omni_nb.search.endpoints import EndpointEmbedder
@@ -57,7 +57,7 @@ _HOMES = {
     "Decision": "core.calls",
     "EndpointEmbedder": "search.endpoints",
     "MCP": "assets.mcp",
-    "MemOS": "context.archive",
+    "MemOS": "memory.archive",
     "Model": "core.model",
     "OmniError": "core.errors",
     "Registry": "assets.registry",

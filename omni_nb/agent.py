@@ -13,9 +13,6 @@ from typing import TYPE_CHECKING, Any, Never
 
 from omni_nb.assets.kit import Kit
 from omni_nb.assets.registry import Registry
-from omni_nb.context.archive import MemOS
-from omni_nb.context.shelf import Shelf
-from omni_nb.context.view import Context
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -31,11 +28,12 @@ from omni_nb.gate.policies import Rules
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import Mode
 from omni_nb.journal.store import Journal, session_path
+from omni_nb.memory.archive import MemOS
+from omni_nb.memory.store import Shelf
 from omni_nb.models.connect import connect
+from omni_nb.panels.context import Context
 from omni_nb.runs.conversation import Conversation, new_id
-from omni_nb.runs.delegation import Plan, SubAgent
 from omni_nb.runs.driver import astream
-from omni_nb.runs.launcher import Launcher
 from omni_nb.runs.options import (
     check_settings,
     checked_mode,
@@ -46,6 +44,8 @@ from omni_nb.runs.options import (
 )
 from omni_nb.runs.question import Files, Question
 from omni_nb.runs.run import Run
+from omni_nb.runs.runner import Launcher
+from omni_nb.runs.subagent import Plan, SubAgent
 from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
 from omni_nb.turn.offer import Discovery, Offer
@@ -55,12 +55,12 @@ from omni_nb.views.drawn import Surface
 if TYPE_CHECKING:
     import pandas as pd
 
-    from omni_nb.runs.approvals import Approvals
+    from omni_nb.panels.approvals import Approvals
+    from omni_nb.panels.history import History
+    from omni_nb.panels.memory import Memory
 
     # These load at their first use, so that a script does not wait for them.
-    from omni_nb.runs.catalogue import Catalogue
-    from omni_nb.runs.history import History
-    from omni_nb.runs.memory import Memory
+    from omni_nb.panels.registry import Catalogue
 
 
 class Agent(Launcher):
@@ -361,7 +361,7 @@ class Agent(Launcher):
 
     def _call_tool(self, name: str, arguments: Json) -> Any:
         """Call a tool from the model's code. It is a run inside a tool, so it meets the gate."""
-        from omni_nb.runs.trial import one_call
+        from omni_nb.panels.try_asset import one_call
 
         blank = self._blank()
         blank._base = one_call(self._base, "code", name, arguments)
@@ -385,25 +385,25 @@ class Agent(Launcher):
 
     @property
     def memory(self) -> Memory:
-        from omni_nb.runs.memory import Memory
+        from omni_nb.panels.memory import Memory
 
         return Memory(self._conversation, self.context, self._surface)
 
     @cached_property
     def registry(self) -> Catalogue:
-        from omni_nb.runs.catalogue import Catalogue
+        from omni_nb.panels.registry import Catalogue
 
         return Catalogue(self._base, self._conversation, self._surface, self._aside)
 
     @property
     def history(self) -> History:
-        from omni_nb.runs.history import History
+        from omni_nb.panels.history import History
 
         return History(self._conversation, self._run_of, self._surface)
 
     @property
     def approvals(self) -> Approvals:
-        from omni_nb.runs.approvals import Approvals
+        from omni_nb.panels.approvals import Approvals
 
         return Approvals(self._conversation, self._surface)
 

@@ -12,8 +12,8 @@ from omni_nb.turn.discovery import discover
 from omni_nb.turn.execute import execute
 from omni_nb.turn.memory_tools import equip
 from omni_nb.turn.ponder import ponder
-from omni_nb.turn.repair import sent_back
 from omni_nb.turn.repetition import TRIES, failures_in_a_row
+from omni_nb.turn.send_back import sent_back
 from omni_nb.turn.state import LimitReached, Turn
 
 

@@ -15,8 +15,8 @@ from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.host import Answer, Host, Manner, Screen
 from omni_nb.core.threads import Caller
-from omni_nb.runs.plain import plain_turn
 from omni_nb.runs.question import Files, Question
+from omni_nb.sessions.plain import plain_turn
 from omni_nb.views.question import ask_in_text
 from omni_nb.views.text import brief, signature, visible
 

@@ -22,7 +22,7 @@ def add_parser(commands: Commands) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from omni_nb.goals import pursue
-    from omni_nb.runs.plain import plain_turn, plain_usage
+    from omni_nb.sessions.plain import plain_turn, plain_usage
     from omni_nb.terminal import Console, print_json, tell
     from omni_nb.views.text import visible
 

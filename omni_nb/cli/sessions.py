@@ -49,9 +49,9 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _list(arguments: argparse.Namespace) -> int:
     from omni_nb.journal.store import home
-    from omni_nb.runs.plain import plain_time
-    from omni_nb.runs.stored import every_session
-    from omni_nb.runs.transcript import Overview
+    from omni_nb.sessions.files import every_session
+    from omni_nb.sessions.plain import plain_time
+    from omni_nb.sessions.transcript import Overview
     from omni_nb.terminal import print_json, tell
     from omni_nb.views.text import brief, count, moment, visible
 
@@ -74,7 +74,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _show(arguments: argparse.Namespace) -> int:
-    from omni_nb.runs.transcript import Transcript
+    from omni_nb.sessions.transcript import Transcript
 
     transcript = Transcript(_existing(arguments.name))
     print(transcript.jsonl() if arguments.json else transcript.text(), end="")
@@ -82,7 +82,7 @@ def _show(arguments: argparse.Namespace) -> int:
 
 
 def _export(arguments: argparse.Namespace) -> int:
-    from omni_nb.runs.transcript import Transcript
+    from omni_nb.sessions.transcript import Transcript
 
     transcript, output = Transcript(_existing(arguments.name)), arguments.output
     form = arguments.format or (_ENDINGS.get(output.suffix.lower()) if output else "jsonl")
@@ -101,7 +101,7 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _delete(arguments: argparse.Namespace) -> int:
-    from omni_nb.runs import stored
+    from omni_nb.sessions import files as stored
     from omni_nb.terminal import tell
     from omni_nb.views.text import count
 

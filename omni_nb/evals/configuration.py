@@ -17,7 +17,7 @@ from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import engine
 from omni_nb.evals.tasks import Task
-from omni_nb.runs.delegation import MOST_NESTED, SubAgent
+from omni_nb.runs.subagent import MOST_NESTED, SubAgent
 from omni_nb.turn.state import Settings
 from omni_nb.views.text import brief
 

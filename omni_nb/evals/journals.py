@@ -11,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from omni_nb.agent import Agent
-from omni_nb.context.shelf import Shelf
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Usage
@@ -19,6 +18,7 @@ from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.record import CallRecord, Step, TurnRecord
 from omni_nb.journal.store import Journal
+from omni_nb.memory.store import Shelf
 from omni_nb.models.scripted import ScriptedModel
 from omni_nb.runs.run import Run
 from omni_nb.views.text import clipped

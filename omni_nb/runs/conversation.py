@@ -11,12 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from omni_nb.context.archive import Archive
 from omni_nb.context.loading import load_window
-from omni_nb.context.recall import Recall
-from omni_nb.context.sent import SentLog
-from omni_nb.context.shelf import Shelf
-from omni_nb.context.timeline import Timeline
+from omni_nb.context.requests import SentLog
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.calls import Decision
@@ -26,6 +22,10 @@ from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
+from omni_nb.memory.archive import Archive
+from omni_nb.memory.recall import Recall
+from omni_nb.memory.store import Shelf
+from omni_nb.memory.timeline import Timeline
 from omni_nb.runs.reporter import Reporter
 from omni_nb.turn.state import Turn
 from omni_nb.turn.writer import CRASHED, Listener, TurnWriter

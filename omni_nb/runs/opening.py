@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from omni_nb.context.loading import load_window
-from omni_nb.context.sent import SentLog
+from omni_nb.context.requests import SentLog
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Cell, Screen

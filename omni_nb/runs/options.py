@@ -7,11 +7,11 @@ import logging
 from difflib import get_close_matches
 from typing import get_args
 
-from omni_nb.context.archive import Archive, EmbeddedArchive
 from omni_nb.context.summaries import EXTRACTIVE
 from omni_nb.core.errors import OmniError
 from omni_nb.core.model import Model
 from omni_nb.journal.replay import Mode, read_recording
+from omni_nb.memory.archive import Archive, EmbeddedArchive
 from omni_nb.models.connect import connect
 from omni_nb.search.embedders import Embedder
 from omni_nb.turn.offer import Discovery

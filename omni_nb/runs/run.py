@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from omni_nb.context.provenance import Evidence, listed
-from omni_nb.context.sent import Sent, SentLog
+from omni_nb.context.requests import Sent, SentLog
 from omni_nb.core.calls import Call
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status

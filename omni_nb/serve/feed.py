@@ -16,8 +16,8 @@ from omni_nb.core import events as e
 from omni_nb.core.messages import Json
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
-from omni_nb.runs.plain import plain_turn
 from omni_nb.serve.wire import Refusal, frame
+from omni_nb.sessions.plain import plain_turn
 
 PAGE = 200  # events
 RECONNECT = "retry: 1000\n\n"  # milliseconds; it also makes the headers leave at once

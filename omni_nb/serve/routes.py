@@ -18,13 +18,13 @@ from starlette.routing import Route
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
-from omni_nb.runs import stored
 from omni_nb.serve.completions import complete
 from omni_nb.serve.feed import Cursor
 from omni_nb.serve.guard import Access, Guard
 from omni_nb.serve.service import Service
 from omni_nb.serve.sessions import Session, Sessions
 from omni_nb.serve.wire import Body, EventStream, Refusal, Reply, read_body, while_connected
+from omni_nb.sessions import files as stored
 
 MOST_STREAMS = 1000
 

@@ -17,14 +17,14 @@ from omni_nb.core.host import Screen
 from omni_nb.core.messages import Json
 from omni_nb.core.threads import read_on_engine
 from omni_nb.journal.store import session_path
-from omni_nb.runs import stored
 from omni_nb.runs.conversation import new_id
 from omni_nb.runs.driver import Driver
-from omni_nb.runs.plain import plain_turn
 from omni_nb.runs.question import Question
 from omni_nb.serve.feed import Feed
 from omni_nb.serve.service import Job, Service, post
 from omni_nb.serve.wire import Refusal
+from omni_nb.sessions import files as stored
+from omni_nb.sessions.plain import plain_turn
 from omni_nb.turn.writer import CRASHED
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.messages import Json
 from omni_nb.journal.record import CallRecord
-from omni_nb.runs.delegation import SubAgent
+from omni_nb.runs.subagent import SubAgent
 from omni_nb.turn.state import Settings, Turn
 
 TRANSFER = "transfer_to_"

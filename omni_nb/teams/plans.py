@@ -14,7 +14,7 @@ from omni_nb.core.messages import Message, ToolCall
 from omni_nb.core.threads import in_thread
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.record import CallRecord
-from omni_nb.runs.delegation import Plan
+from omni_nb.runs.subagent import Plan
 from omni_nb.teams.members import Member, transfer_to
 from omni_nb.turn.state import LimitReached, Turn
 

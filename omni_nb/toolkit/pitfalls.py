@@ -48,7 +48,9 @@ def _coerced(node: ast.AST, frames: Mapping[str, Any]) -> tuple[str, Any] | None
         case ast.Call(
             func=ast.Attribute(attr="to_numeric"),
             args=[ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=label)) as first],
-        ) if "errors='coerce'" in ast.unparse(node) and is_a(frames.get(name), "pandas", "DataFrame"):
+        ) if "errors='coerce'" in ast.unparse(node) and is_a(
+            frames.get(name), "pandas", "DataFrame"
+        ):
             if is_a(column := frames[name].get(label), "pandas", "Series"):
                 return ast.unparse(first), column
     return None

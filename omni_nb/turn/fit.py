@@ -169,7 +169,7 @@ async def _recall(turn: Turn) -> None:
 
 
 def _best_matches(turn: Turn) -> str:
-    from omni_nb.context.variety import CANDIDATES, varied  # its tokeniser is slow to load
+    from omni_nb.memory.variety import CANDIDATES, varied  # its tokeniser is slow to load
 
     window, started = turn.window, turn.record.started
     assert started

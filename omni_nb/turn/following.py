@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from omni_nb.context.loading import load_window
-from omni_nb.context.sent import Sent, SentLog
+from omni_nb.context.requests import Sent, SentLog
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets

@@ -9,11 +9,11 @@ from functools import cache
 
 from omni_nb.assets.function import Tool, tool
 from omni_nb.context import quotes
-from omni_nb.context.shelf import hit_of
 from omni_nb.core import events as e
 from omni_nb.core.errors import ToolError
 from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import estimate
+from omni_nb.memory.store import hit_of
 from omni_nb.turn.state import Turn, calling_turn
 
 HITS = 8

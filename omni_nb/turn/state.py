@@ -13,8 +13,7 @@ from typing import Any
 
 from omni_nb.assets.kit import Kit
 from omni_nb.context.quotes import Hit
-from omni_nb.context.recall import Recall
-from omni_nb.context.sent import SentLog
+from omni_nb.context.requests import SentLog
 from omni_nb.context.summaries import section_limit
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
@@ -29,6 +28,7 @@ from omni_nb.gate.policies import Rules
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Replay, digest
 from omni_nb.journal.store import Journal
+from omni_nb.memory.recall import Recall
 from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.repetition import Repetition
 from omni_nb.turn.writer import Listener, TurnWriter

@@ -39,7 +39,7 @@ def every_request_is_valid(monkeypatch):
 @pytest.fixture
 def notebook(monkeypatch):
     def restart():
-        monkeypatch.setattr("omni_nb.runs.launcher._PROCESS", os.urandom(16).hex())
+        monkeypatch.setattr("omni_nb.runs.runner._PROCESS", os.urandom(16).hex())
         omni_nb.agent._kernel_journal.cache_clear()
         host.run_another_cell()
 

@@ -9,7 +9,7 @@ from evaluation.suite import site
 from omni_nb import evals, toolkit
 from omni_nb.assets.function import Tool
 from omni_nb.assets.registry import Registry
-from omni_nb.context.recall import Recall
+from omni_nb.memory.recall import Recall
 
 
 @pytest.mark.timeout(600)

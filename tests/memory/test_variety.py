@@ -1,5 +1,5 @@
 from omni_nb.context.quotes import Hit
-from omni_nb.context.variety import BY_RANK, PLACES, varied
+from omni_nb.memory.variety import BY_RANK, PLACES, varied
 
 BUSES = [Hit(n, f"Bus {n} was late.") for n in range(20)]
 

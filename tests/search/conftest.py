@@ -1,6 +1,6 @@
 import pytest
 
-from omni_nb.search.messages import MessageIndex
+from omni_nb.memory.index.messages import MessageIndex
 
 
 @pytest.fixture

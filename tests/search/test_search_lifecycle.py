@@ -49,7 +49,7 @@ sys.path[:0] = {[str(here), str(here.parents[1])]!r}
 from pathlib import Path
 from search_support import Chat, Scatter
 from omni_nb.search.endpoints import embedder
-from omni_nb.search.messages import MessageIndex
+from omni_nb.memory.index.messages import MessageIndex
 chat = Chat("blue heron")
 chat.pad(2000)
 """

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 from search_support import Chat, Scatter, ids
 
+from omni_nb.memory.index.vectors import SLOTS
 from omni_nb.search.endpoints import embedder
-from omni_nb.search.meaning import SLOTS
 
 
 @pytest.mark.parametrize("spec", ["none", "local"])

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import omni_nb as omni
-from omni_nb.runs import stored
 from omni_nb.search.embedders import Embedder
+from omni_nb.sessions import files as stored
 from omni_nb.testing import ScriptedModel, call
 
 HOSTILE = "<script>alert(1)</script> \x1b[2J Zoë"

@@ -7,16 +7,16 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from omni_nb.context import quotes, summaries
-from omni_nb.context.forgetting import erase
 from omni_nb.context.quotes import Hit
-from omni_nb.context.resummarising import Resummariser
-from omni_nb.context.shelf import hit_of
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.tokens import estimate
 from omni_nb.journal.replay import digest
-from omni_nb.runs.inspector import Inspector
+from omni_nb.memory.forgetting import erase
+from omni_nb.memory.resummarising import Resummariser
+from omni_nb.memory.store import hit_of
+from omni_nb.panels.inspector import Inspector
 
 if TYPE_CHECKING:
     import pandas as pd

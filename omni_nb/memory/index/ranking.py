@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from omni_nb.memory.index.keywords import Passages
+from omni_nb.memory.index.query import Query
+from omni_nb.memory.index.vectors import SLOTS
 from omni_nb.search.documents import Match
 from omni_nb.search.fusion import Fusion
 from omni_nb.search.keywords import Floats, Ints, TermScores
-from omni_nb.search.meaning import SLOTS
-from omni_nb.search.query import Query
-from omni_nb.search.wording import Passages
 
 Predicate = Callable[[int], bool]
 

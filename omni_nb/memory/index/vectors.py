@@ -11,10 +11,10 @@ from itertools import islice
 
 import numpy as np
 
+from omni_nb.memory.index.snapshots import Snapshots
 from omni_nb.search.cache import EmbeddingCache
 from omni_nb.search.documents import PASSAGE_LENGTH, Progress, Report, Source, passages
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit_vectors
-from omni_nb.search.snapshots import Snapshots
 from omni_nb.search.tokens import digest
 from omni_nb.search.vectors import VectorIndex, Vectors
 

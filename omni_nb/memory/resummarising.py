@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from omni_nb.context import summaries
 from omni_nb.context.quotes import Hit
-from omni_nb.context.shelf import hit_of
-from omni_nb.context.timeline import Timeline
 from omni_nb.core import events as e
+from omni_nb.memory.store import hit_of
+from omni_nb.memory.timeline import Timeline
 
 REDONE_SUMMARIES = 10  # the newest; older ones, which only the inspector shows, are removed
 MOST_REREAD = 1000  # messages, for one summary

@@ -9,9 +9,9 @@ from itertools import islice
 
 import numpy as np
 
+from omni_nb.memory.index.snapshots import Snapshots
 from omni_nb.search.documents import Document, Source, passages
 from omni_nb.search.keywords import Ints, KeywordIndex, TermScores
-from omni_nb.search.snapshots import Snapshots
 from omni_nb.search.tokens import terms
 
 NO_DAY = -(10**9)

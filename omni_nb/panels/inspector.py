@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from omni_nb.context.quotes import Hit
-from omni_nb.context.shelf import hit_of
-from omni_nb.context.timeline import Timeline
-from omni_nb.context.view import Context
 from omni_nb.core import events as e
+from omni_nb.memory.store import hit_of
+from omni_nb.memory.timeline import Timeline
+from omni_nb.panels.context import Context
 from omni_nb.runs.conversation import Conversation
 from omni_nb.views.drawn import Drawn, Surface
 from omni_nb.views.text import count

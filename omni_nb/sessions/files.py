@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from omni_nb.context.forgetting import erase
-from omni_nb.context.shelf import Shelf, _Source, hit_of
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.journal.store import Journal, home
-from omni_nb.runs.launcher import Launcher
+from omni_nb.memory.forgetting import erase
+from omni_nb.memory.store import Shelf, _Source, hit_of
+from omni_nb.runs.runner import Launcher
 from omni_nb.search.documents import passages
 
 

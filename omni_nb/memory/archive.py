@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from omni_nb.context.forgetting import erase
 from omni_nb.context.quotes import Hit
-from omni_nb.context.shelf import Shelf
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
 from omni_nb.journal.store import Journal, home, session_path
+from omni_nb.memory.forgetting import erase
+from omni_nb.memory.store import Shelf
 
 if TYPE_CHECKING:
     from omni_nb.search.embedders import Embedder

@@ -9,15 +9,15 @@ from functools import cache as memoised
 from pathlib import Path
 
 from omni_nb.core.errors import OmniError
+from omni_nb.memory.index.keywords import Wording
+from omni_nb.memory.index.query import parse
+from omni_nb.memory.index.ranking import Predicate, Ranking
+from omni_nb.memory.index.snapshots import Snapshots
+from omni_nb.memory.index.vectors import Meaning
 from omni_nb.search.cache import EmbeddingCache
 from omni_nb.search.documents import Match, Notice, Progress, Report, Source
 from omni_nb.search.embedders import Embedder
 from omni_nb.search.fusion import Fusion, default_fusion
-from omni_nb.search.meaning import Meaning
-from omni_nb.search.query import parse
-from omni_nb.search.ranking import Predicate, Ranking
-from omni_nb.search.snapshots import Snapshots
-from omni_nb.search.wording import Wording
 from omni_nb.search.worker import Worker
 
 _READ_WITHOUT_WAITING = 4000  # documents; a longer backlog is left to the background

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, handle
-from omni_nb.context.shelf import Shelf, hit_of
 from omni_nb.core import events as e
 from omni_nb.core.messages import Message, Result
 from omni_nb.core.tokens import to_json
 from omni_nb.journal import codec
+from omni_nb.memory.store import Shelf, hit_of
 
 SHORTEST_SOUGHT = 12  # characters; a shorter text, such as "yes", is also part of other messages
 _STRUCTURE = {"session", "trace", "turn", "agent", "span", "parent", "previous", "line", "origin"}

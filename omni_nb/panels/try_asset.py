@@ -16,8 +16,8 @@ from omni_nb.core.host import Answer, Screen
 from omni_nb.core.messages import Json, Message, Result, ToolCall
 from omni_nb.core.threads import Caller
 from omni_nb.core.tokens import to_json
-from omni_nb.runs.delegation import Plan
 from omni_nb.runs.run import Run
+from omni_nb.runs.subagent import Plan
 from omni_nb.turn.state import Settings, Turn
 
 # Starts a turn with these settings and this prompt, outside the agent's history.

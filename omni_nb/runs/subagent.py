@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from omni_nb.assets.results import Described
-from omni_nb.context.recall import Recall
-from omni_nb.context.sent import SentLog
+from omni_nb.context.requests import SentLog
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.asset import Asset, CallContext
@@ -19,6 +18,7 @@ from omni_nb.core.model import Deltas, Model
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import CallRecord, TurnRecord
 from omni_nb.loop import take_turn
+from omni_nb.memory.recall import Recall
 from omni_nb.runs.conversation import new_id
 from omni_nb.turn.state import Paused, Settings, Turn, calling_turn
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from omni_nb.context.archive import Archive
 from omni_nb.context.quotes import Hit, number_of
-from omni_nb.context.shelf import Shelf, hit_of
 from omni_nb.core import events as e
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import digest
+from omni_nb.memory.archive import Archive
+from omni_nb.memory.store import Shelf, hit_of
 
 Period = tuple[float, float]
 

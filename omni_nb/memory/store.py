@@ -18,8 +18,8 @@ from omni_nb.journal.store import Journal, home
 from omni_nb.search.documents import Document, Match, Report
 
 if TYPE_CHECKING:
+    from omni_nb.memory.index.messages import MessageIndex
     from omni_nb.search.embedders import Embedder
-    from omni_nb.search.messages import MessageIndex
 
 Predicate = Callable[[int], bool]
 PAGE = 500
@@ -92,7 +92,7 @@ class Shelf:
 
     @property
     def index(self) -> MessageIndex:
-        from omni_nb.search.messages import MessageIndex
+        from omni_nb.memory.index.messages import MessageIndex
 
         with self._lock:
             if self._index is None:

@@ -10,8 +10,8 @@ from omni_nb.assets.entries import Entry
 from omni_nb.assets.registry import Registry
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine
+from omni_nb.panels.try_asset import Aside, Trial, form_fields, typed_arguments, types_of
 from omni_nb.runs.conversation import Conversation
-from omni_nb.runs.trial import Aside, Trial, form_fields, typed_arguments, types_of
 from omni_nb.search.cards import Ranked
 from omni_nb.search.documents import Notice, Progress
 from omni_nb.search.worker import Worker

@@ -1,0 +1,1 @@
+"""What an agent remembers beyond its context window: storing, searching and forgetting it."""

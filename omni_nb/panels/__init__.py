@@ -1,0 +1,1 @@
+"""What `agent.context`, `.memory`, `.registry`, `.history` and `.approvals` return."""

@@ -1,0 +1,1 @@
+"""Sessions as files: listing, exporting and deleting them."""
