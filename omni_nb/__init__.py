@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from omni_nb.assets.command import Command
     from omni_nb.assets.function import Tool, tool
     from omni_nb.assets.mcp import MCP, load_mcp
-    from omni_nb.assets.registry import Registry
     from omni_nb.assets.remote import RemoteAgent
     from omni_nb.assets.skills import Skill, load_skills
     from omni_nb.assets.toolbox import Toolbox
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from omni_nb.goals import research
     from omni_nb.memory.archive import MemOS
     from omni_nb.models.connect import connect, register_provider
+    from omni_nb.registry.registry import Registry
     from omni_nb.runs.run import Run
     from omni_nb.search.endpoints import EndpointEmbedder
     from omni_nb.trace.export import trace_to
@@ -60,7 +60,7 @@ _HOMES = {
     "MemOS": "memory.archive",
     "Model": "core.model",
     "OmniError": "core.errors",
-    "Registry": "assets.registry",
+    "Registry": "registry.registry",
     "RemoteAgent": "assets.remote",
     "Run": "runs.run",
     "Skill": "assets.skills",

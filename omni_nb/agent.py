@@ -11,8 +11,6 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never
 
-from omni_nb.assets.kit import Kit
-from omni_nb.assets.registry import Registry
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
@@ -32,6 +30,9 @@ from omni_nb.memory.archive import MemOS
 from omni_nb.memory.store import Shelf
 from omni_nb.models.connect import connect
 from omni_nb.panels.context import Context
+from omni_nb.registry.available import Kit
+from omni_nb.registry.registry import Registry
+from omni_nb.registry.selection import Discovery, Offer
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.driver import astream
 from omni_nb.runs.options import (
@@ -48,7 +49,6 @@ from omni_nb.runs.runner import Launcher
 from omni_nb.runs.subagent import Plan, SubAgent
 from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.toolkit.shared import Shared
-from omni_nb.turn.offer import Discovery, Offer
 from omni_nb.turn.state import Settings
 from omni_nb.views.drawn import Surface
 

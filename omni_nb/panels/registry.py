@@ -6,16 +6,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from omni_nb.assets.entries import Entry
-from omni_nb.assets.registry import Registry
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine
 from omni_nb.panels.try_asset import Aside, Trial, form_fields, typed_arguments, types_of
+from omni_nb.registry.entry import Entry
+from omni_nb.registry.index.cards import Ranked
+from omni_nb.registry.registry import Registry
+from omni_nb.registry.selection import Offer
 from omni_nb.runs.conversation import Conversation
-from omni_nb.search.cards import Ranked
 from omni_nb.search.documents import Notice, Progress
 from omni_nb.search.worker import Worker
-from omni_nb.turn.offer import Offer
 from omni_nb.turn.state import Settings
 from omni_nb.views.drawn import Drawn, Surface
 

@@ -13,8 +13,8 @@ from omni_nb.core.model import Model
 from omni_nb.journal.replay import Mode, read_recording
 from omni_nb.memory.archive import Archive, EmbeddedArchive
 from omni_nb.models.connect import connect
+from omni_nb.registry.selection import Discovery
 from omni_nb.search.embedders import Embedder
-from omni_nb.turn.offer import Discovery
 from omni_nb.turn.state import Settings
 
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from omni_nb.assets.kit import Kit
-from omni_nb.assets.registry import Registry
 from omni_nb.context.loading import load_window
 from omni_nb.context.requests import SentLog
 from omni_nb.core.host import Host
@@ -19,6 +17,8 @@ from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
 from omni_nb.models.scripted import ScriptedModel
+from omni_nb.registry.available import Kit
+from omni_nb.registry.registry import Registry
 from omni_nb.runs.run import Run
 from omni_nb.sessions.plain import plain_turn
 from omni_nb.turn.state import Settings

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from omni_nb.agent import Agent
-from omni_nb.assets.registry import Registry
 from omni_nb.assets.results import to_result
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message, ToolCall
 from omni_nb.core.threads import in_thread
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.record import CallRecord
+from omni_nb.registry.registry import Registry
 from omni_nb.runs.subagent import Plan
 from omni_nb.teams.members import Member, transfer_to
 from omni_nb.turn.state import LimitReached, Turn

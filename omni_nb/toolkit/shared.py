@@ -10,9 +10,9 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
-from omni_nb.assets.kit import Kit
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
+from omni_nb.registry.available import Kit
 from omni_nb.toolkit.code import PythonTool
 from omni_nb.toolkit.describe import outline
 from omni_nb.toolkit.frames import describe_frame

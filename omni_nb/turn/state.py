@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from omni_nb.assets.kit import Kit
 from omni_nb.context.quotes import Hit
 from omni_nb.context.requests import SentLog
 from omni_nb.context.summaries import section_limit
@@ -29,7 +28,8 @@ from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Replay, digest
 from omni_nb.journal.store import Journal
 from omni_nb.memory.recall import Recall
-from omni_nb.turn.offer import Discovery, Offer
+from omni_nb.registry.available import Kit
+from omni_nb.registry.selection import Discovery, Offer
 from omni_nb.turn.repetition import Repetition
 from omni_nb.turn.writer import Listener, TurnWriter
 

@@ -2,8 +2,8 @@ import pytest
 
 import omni_nb as omni
 from omni_nb import policies
+from omni_nb.registry.selection import MOST_FOUND
 from omni_nb.testing import ScriptedModel, call
-from omni_nb.turn.offer import MOST_FOUND
 from tests.support.history import said
 
 THINGS = [

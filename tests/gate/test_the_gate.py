@@ -8,8 +8,8 @@ from evaluation import gate, suite
 from evaluation.suite import site
 from omni_nb import evals, toolkit
 from omni_nb.assets.function import Tool
-from omni_nb.assets.registry import Registry
 from omni_nb.memory.recall import Recall
+from omni_nb.registry.registry import Registry
 
 
 @pytest.mark.timeout(600)

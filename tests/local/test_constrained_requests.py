@@ -5,10 +5,10 @@ from typing import Literal
 import pytest
 
 from omni_nb.assets.function import tool
-from omni_nb.assets.registry import Registry
 from omni_nb.core.messages import RECALLED, REPAIR, Message, Request, ToolCall, ToolSpec
 from omni_nb.core.output import Output
 from omni_nb.models.constrained import adapt
+from omni_nb.registry.registry import Registry
 
 SYSTEM = "The user is called Ada."
 

@@ -24,7 +24,7 @@ RETURNED = {
     "Context": "panels.context",
     "Memory": "panels.memory",
     "Hit": "context.quotes",
-    "Match": "assets.finder",
+    "Match": "registry.search",
     "History": "panels.history",
     "Approvals": "panels.approvals",
     "Approval": "panels.approvals",

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, get_args
 
-from omni_nb.assets.entries import Checked, Entry
-from omni_nb.assets.finder import Finder, LazyIndex, Match
-from omni_nb.assets.holdings import Holdings
 from omni_nb.core.asset import Source
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine, on_engine_thread
-from omni_nb.search.cards import FusionName
+from omni_nb.registry.entry import Checked, Entry
+from omni_nb.registry.index.cards import FusionName
+from omni_nb.registry.search import Finder, LazyIndex, Match
+from omni_nb.registry.table import Holdings
 from omni_nb.search.documents import Notice, Progress, Report
 from omni_nb.search.endpoints import embedder as chosen_embedder
 from omni_nb.views.drawn import Surface

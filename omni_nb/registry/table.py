@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from omni_nb.assets.definitions import Definition
-from omni_nb.assets.entries import NAME_LENGTH, Checked, Entry, allowed_name, prefixed
 from omni_nb.core.asset import Asset, Source
 from omni_nb.core.errors import OmniError
+from omni_nb.registry.entry import NAME_LENGTH, Checked, Entry, allowed_name, prefixed
+from omni_nb.registry.redefinition import Definition
 
 _RESERVED = "search_assets"
 

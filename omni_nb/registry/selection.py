@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from omni_nb.assets.kit import Kit
 from omni_nb.context.window import Window
 from omni_nb.core.messages import ToolSpec
 from omni_nb.gate.policies import Rules
+from omni_nb.registry.available import Kit
 
 Discovery = Literal["auto", "static", "search"]
 

@@ -13,7 +13,7 @@ from omni_nb.assets.function import Tool, tool
 from omni_nb.core.asset import Asset, Source
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import ToolSpec
-from omni_nb.search.cards import Card
+from omni_nb.registry.index.cards import Card
 
 NAME_LENGTH = 64
 _PREFIX_LENGTH = 24

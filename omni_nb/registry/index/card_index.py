@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from omni_nb.core.errors import OmniError
+from omni_nb.registry.index.cards import Card
+from omni_nb.registry.index.files import Arrays, CardFiles
 from omni_nb.search.cache import EmbeddingCache
-from omni_nb.search.card_files import Arrays, CardFiles
-from omni_nb.search.cards import Card
 from omni_nb.search.documents import Notice, Progress, Report
 from omni_nb.search.embedders import Embedder, unit, unit_vectors
 from omni_nb.search.keywords import Floats, Ints, KeywordIndex, Mask

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from omni_nb.search.card_index import CardIndex
-from omni_nb.search.cards import FusionName, Ranked
+from omni_nb.registry.index.card_index import CardIndex
+from omni_nb.registry.index.cards import FusionName, Ranked
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit, unit_vectors
 from omni_nb.search.fusion import reciprocal_rank, weighted_sum
 from omni_nb.search.keywords import Floats, Ints, Mask

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from omni_nb.search.card_index import CardIndex
-from omni_nb.search.cards import LONGEST_TEXT, Card
+from omni_nb.registry.index.card_index import CardIndex
+from omni_nb.registry.index.cards import LONGEST_TEXT, Card
 from omni_nb.search.embedders import HashingEmbedder, LocalEmbedder, unit
 from omni_nb.search.keywords import Ints
 from omni_nb.search.tokens import digest, query_terms

@@ -6,10 +6,10 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from omni_nb.assets.registry import Entry, Registry
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import ToolSpec
+from omni_nb.registry.registry import Entry, Registry
 
 SUGGESTIONS = 20
 

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from omni_nb.assets.entries import Entry
-from omni_nb.assets.holdings import Holdings
 from omni_nb.core.errors import OmniError
 from omni_nb.journal.store import home
-from omni_nb.search.cards import LONGEST_TEXT, Card, FusionName, Ranked
+from omni_nb.registry.entry import Entry
+from omni_nb.registry.index.cards import LONGEST_TEXT, Card, FusionName, Ranked
+from omni_nb.registry.table import Holdings
 from omni_nb.search.documents import Report
 from omni_nb.search.embedders import Embedder
 
 if TYPE_CHECKING:
-    from omni_nb.search.card_index import CardIndex
+    from omni_nb.registry.index.card_index import CardIndex
     from omni_nb.search.keywords import Ints
 
 LONGEST_QUERY = 2000  # characters
@@ -53,7 +53,7 @@ class LazyIndex:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def get(self) -> CardIndex:
-        from omni_nb.search.card_index import CardIndex
+        from omni_nb.registry.index.card_index import CardIndex
 
         with self._lock:
             self._index = self._index or CardIndex(self.embedder, home())
@@ -79,7 +79,7 @@ class Finder:
     ) -> list[tuple[Entry, Ranked]]:
         import numpy as np
 
-        from omni_nb.search.card_ranking import rank
+        from omni_nb.registry.index.ranking import rank
 
         if len(query := query.strip()) > LONGEST_QUERY:  # a long message asks at one of its ends
             query = f"{query[: LONGEST_QUERY // 2]} {query[-LONGEST_QUERY // 2 :]}"
@@ -101,7 +101,7 @@ class Finder:
         return [(listing.entries[each.place], each) for each in [*first, *found.values()][:k]]
 
     def duplicates(self, report: Report) -> list[tuple[Entry, Entry, float]]:
-        from omni_nb.search.card_twins import twins
+        from omni_nb.registry.index.duplicates import twins
 
         if len(self.holdings.entries) > MOST_COMPARED:
             raise OmniError(

@@ -1,0 +1,1 @@
+"""The index that searches a registry's assets, and ranks the matches."""
