@@ -48,7 +48,7 @@ from omni_nb.runs.run import Run
 from omni_nb.runs.runner import Launcher
 from omni_nb.runs.subagent import Plan, SubAgent
 from omni_nb.search.endpoints import embedder as chosen_embedder
-from omni_nb.toolkit.shared import Shared
+from omni_nb.toolkit.data.shared import Shared
 from omni_nb.turn.state import Settings
 from omni_nb.views.drawn import Surface
 

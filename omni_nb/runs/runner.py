@@ -27,7 +27,7 @@ from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resum
 from omni_nb.runs.options import checked_mode
 from omni_nb.runs.question import Question
 from omni_nb.runs.run import Run
-from omni_nb.toolkit.shared import Shared
+from omni_nb.toolkit.data.shared import Shared
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
 

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
 
     from omni_nb.assets.command import shell
     from omni_nb.toolkit.arithmetic import calculator
-    from omni_nb.toolkit.documents import reader
     from omni_nb.toolkit.editing import files
-    from omni_nb.toolkit.media import image_questions, transcriber
-    from omni_nb.toolkit.web import page_reader, web_search
+    from omni_nb.toolkit.internet.web import page_reader, web_search
+    from omni_nb.toolkit.reading.documents import reader
+    from omni_nb.toolkit.reading.media import image_questions, transcriber
 
 __all__ = [
     "calculator",
@@ -34,12 +34,12 @@ __all__ = [
 _HOMES = {
     "calculator": "toolkit.arithmetic",
     "files": "toolkit.editing",
-    "image_questions": "toolkit.media",
-    "page_reader": "toolkit.web",
-    "reader": "toolkit.documents",
+    "image_questions": "toolkit.reading.media",
+    "page_reader": "toolkit.internet.web",
+    "reader": "toolkit.reading.documents",
     "shell": "assets.command",
-    "transcriber": "toolkit.media",
-    "web_search": "toolkit.web",
+    "transcriber": "toolkit.reading.media",
+    "web_search": "toolkit.internet.web",
 }
 
 
@@ -62,9 +62,9 @@ def python(
         token: That server's token.
         folder: The files to work on in another kernel. They are uploaded to a server.
     """
-    from omni_nb.toolkit.code import PythonTool
-    from omni_nb.toolkit.remote import RemotePython
-    from omni_nb.toolkit.separate import SeparatePython
+    from omni_nb.toolkit.execution.code import PythonTool
+    from omni_nb.toolkit.execution.remote import RemotePython
+    from omni_nb.toolkit.execution.separate import SeparatePython
 
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise OmniError(f"timeout= takes a number of seconds above 0, not {timeout!r}.")

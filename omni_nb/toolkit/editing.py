@@ -13,9 +13,9 @@ from omni_nb.assets.function import Tool, tool
 from omni_nb.assets.signature import read_signature
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json
-from omni_nb.toolkit import formats
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.paging import Part, excerpt, phrase
+from omni_nb.toolkit.reading import formats
+from omni_nb.toolkit.reading.paging import Part, excerpt, phrase
 from omni_nb.views.question import LARGEST_COMPARED
 from omni_nb.views.text import brief, count
 

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from omni_nb.core.errors import OmniError, ToolError
-from omni_nb.toolkit import formats
+from omni_nb.toolkit.reading import formats
 
 LISTED = 200
 NESTED_ARCHIVES = 3

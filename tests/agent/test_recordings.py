@@ -82,7 +82,7 @@ def test_a_recording_that_is_missing_or_is_no_session_is_an_error_at_once(tmp_pa
 
 def test_frozen_outlives_our_wording_and_auto_says_why_it_did_not(notebook, monkeypatch):
     notebook.run("a", analyst(session="s"), "The total?")
-    monkeypatch.setattr("omni_nb.toolkit.shared.GUIDANCE", "Other words.")
+    monkeypatch.setattr("omni_nb.toolkit.data.shared.GUIDANCE", "Other words.")
     notebook.restart()
     assert notebook.run("a", live(session="s", replay="frozen"), "The total?").text == "It is 6."
     notebook.restart()

@@ -23,8 +23,8 @@ def stored(request, omni_home, monkeypatch):
 @pytest.fixture(params=[False, True], ids=["today's wording", "other wording"])
 def wording(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr("omni_nb.toolkit.shared.GUIDANCE", "Other words. " * 40)
-        monkeypatch.setattr("omni_nb.toolkit.code.RETURNS", "Other words.")
+        monkeypatch.setattr("omni_nb.toolkit.data.shared.GUIDANCE", "Other words. " * 40)
+        monkeypatch.setattr("omni_nb.toolkit.execution.code.RETURNS", "Other words.")
         monkeypatch.setattr("omni_nb.core.output._REQUEST", "Other words: ")
 
 

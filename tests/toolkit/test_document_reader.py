@@ -18,7 +18,7 @@ from pptx.enum.chart import XL_CHART_TYPE
 import omni_nb as omni
 from omni_nb.core.errors import ToolError
 from omni_nb.testing import ScriptedModel, call
-from omni_nb.toolkit import converting, formats
+from omni_nb.toolkit.reading import converting, formats
 from tests.toolkit.materials import pdf, saved, wait_until, zipped
 
 SLOW_PDF = b"BT /F 1 Tf (a) Tj ET " * 400_000

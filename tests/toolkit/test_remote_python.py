@@ -16,7 +16,7 @@ import pytest
 import omni_nb as omni
 from omni_nb.events import ToolFinished
 from omni_nb.testing import ScriptedModel, call
-from omni_nb.toolkit import remote
+from omni_nb.toolkit.execution import remote
 from tests.toolkit.materials import wait_until
 
 TOKEN = "sandbox-0123456789abcdef"

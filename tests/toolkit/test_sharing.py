@@ -176,6 +176,6 @@ def test_a_name_that_code_cannot_use_is_refused():
 
 
 def test_importing_the_toolkit_loads_no_heavy_library():
-    code = "import sys, omni_nb.toolkit.shared; print(*sys.modules)"
+    code = "import sys, omni_nb.toolkit.data.shared; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"pandas", "numpy", "duckdb", "IPython", "matplotlib", "jupyter_client"}

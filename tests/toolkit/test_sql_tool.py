@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import omni_nb as omni
-from omni_nb.toolkit import sql
+from omni_nb.toolkit.data import sql
 
 NOT_SHARED = pd.DataFrame({"word": ["hidden"]})
 

@@ -31,7 +31,7 @@ def test_making_the_tools_loads_no_optional_package(folder):
     """
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()
     heavy = {"ddgs", "docx", "openai", "openpyxl", "pptx", "pypdf", "turbohtml", "websockets"}
-    assert "omni_nb.toolkit.web" in loaded and not heavy & set(loaded)
+    assert "omni_nb.toolkit.internet.web" in loaded and not heavy & set(loaded)
 
 
 def test_capabilities_are_declared(tools):

@@ -15,8 +15,8 @@ import pytest
 import omni_nb as omni
 from omni_nb.core.errors import ToolError
 from omni_nb.testing import ScriptedModel, call
-from omni_nb.toolkit import fetching
-from omni_nb.toolkit.addresses import Permitted, is_public
+from omni_nb.toolkit.internet import fetching
+from omni_nb.toolkit.internet.addresses import Permitted, is_public
 from tests.toolkit.materials import pdf, wait_until
 
 PAGE = """<title>Staff</title><script>var hidden = 1</script><nav><a href="/">Home</a></nav>

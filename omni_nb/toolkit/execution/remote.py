@@ -17,12 +17,12 @@ from omni_nb.core.asset import CallContext
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import in_thread
-from omni_nb.toolkit.capture import Output, from_bundle
-from omni_nb.toolkit.code import RunsPython, elsewhere
-from omni_nb.toolkit.describe import steady
+from omni_nb.toolkit.data.describe import steady
+from omni_nb.toolkit.execution.capture import Output, from_bundle
+from omni_nb.toolkit.execution.code import RunsPython, elsewhere
+from omni_nb.toolkit.execution.jupyter_server import Channel, KernelLost, Server
+from omni_nb.toolkit.execution.separate import GONE, GRACE_SECONDS, SECONDS, START_SECONDS
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.jupyter_server import Channel, KernelLost, Server
-from omni_nb.toolkit.separate import GONE, GRACE_SECONDS, SECONDS, START_SECONDS
 
 TRACEBACK = 4000  # characters
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.threads import engine
 from omni_nb.core.urls import host_and_port, is_address
-from omni_nb.toolkit.addresses import Permitted
-from omni_nb.toolkit.formats import MB
+from omni_nb.toolkit.internet.addresses import Permitted
+from omni_nb.toolkit.reading.formats import MB
 
 T = TypeVar("T")
 

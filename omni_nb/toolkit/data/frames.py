@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from omni_nb.core import secrets
-from omni_nb.toolkit import tables
-from omni_nb.toolkit.describe import CELL, COLUMNS, cell, sample, short
-from omni_nb.toolkit.text_numbers import numbers_in
+from omni_nb.toolkit.data import tables
+from omni_nb.toolkit.data.describe import CELL, COLUMNS, cell, sample, short
+from omni_nb.toolkit.data.text_numbers import numbers_in
 from omni_nb.views.text import count
 
 ROWS = 100_000  # that are looked at, so that the work does not grow with the frame

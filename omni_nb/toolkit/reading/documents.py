@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from omni_nb.assets.function import Tool, tool
-from omni_nb.toolkit.converting import to_text
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.paging import PART, Find, Part, checked_length, excerpt
+from omni_nb.toolkit.reading.converting import to_text
+from omni_nb.toolkit.reading.paging import PART, Find, Part, checked_length, excerpt
 
 _EXAMPLES = [
     {"prompt": prompt, "arguments": {"path": path}, "result": result, "answer": answer}

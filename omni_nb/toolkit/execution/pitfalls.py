@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from omni_nb.core.errors import ToolError
-from omni_nb.toolkit.objects import is_a, mentions
-from omni_nb.toolkit.text_numbers import numbers_in
+from omni_nb.toolkit.data.objects import is_a, mentions
+from omni_nb.toolkit.data.text_numbers import numbers_in
 
 
 def check_not_made_up(code: str, frames: Iterable[str]) -> None:

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from omni_nb.assets.function import Tool, tool
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError, ToolError, require
-from omni_nb.toolkit.addresses import Permitted
-from omni_nb.toolkit.converting import to_text
-from omni_nb.toolkit.fetching import ask_server, checked_server, get_page
-from omni_nb.toolkit.paging import PART, Find, Part, checked_length, excerpt
+from omni_nb.toolkit.internet.addresses import Permitted
+from omni_nb.toolkit.internet.fetching import ask_server, checked_server, get_page
+from omni_nb.toolkit.reading.converting import to_text
+from omni_nb.toolkit.reading.paging import PART, Find, Part, checked_length, excerpt
 from omni_nb.views.text import brief
 
 KEPT_SECONDS = 600

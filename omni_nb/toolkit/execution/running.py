@@ -17,10 +17,10 @@ from omni_nb.assets.results import Described
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import TRACEBACK, VARIABLES
 from omni_nb.core.threads import Cancelled
-from omni_nb.toolkit.capture import Output, captured, figure_of
-from omni_nb.toolkit.describe import steady
-from omni_nb.toolkit.hints import hint
-from omni_nb.toolkit.objects import Namespace, is_a
+from omni_nb.toolkit.data.describe import steady
+from omni_nb.toolkit.data.objects import Namespace, is_a
+from omni_nb.toolkit.execution.capture import Output, captured, figure_of
+from omni_nb.toolkit.execution.hints import hint
 from omni_nb.views.text import clipped
 
 FRAMES, MOST_NAMES = 8, 40

@@ -14,8 +14,8 @@ from numbers import Number
 from types import ModuleType
 from typing import Any
 
-from omni_nb.toolkit.objects import Namespace, is_a
-from omni_nb.toolkit.text_numbers import numbers_in
+from omni_nb.toolkit.data.objects import Namespace, is_a
+from omni_nb.toolkit.data.text_numbers import numbers_in
 from omni_nb.views.text import brief
 
 LISTED = 30  # columns, when none is near

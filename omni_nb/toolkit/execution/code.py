@@ -9,10 +9,10 @@ from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
 from omni_nb.core.asset import CallContext
 from omni_nb.core.messages import PYTHON, Json
-from omni_nb.toolkit.capture import display
-from omni_nb.toolkit.objects import Namespace, Objects, ipython, mentions, undefined_note
-from omni_nb.toolkit.pitfalls import check_no_numbers_lost, check_not_made_up
-from omni_nb.toolkit.running import compiled, run
+from omni_nb.toolkit.data.objects import Namespace, Objects, ipython, mentions, undefined_note
+from omni_nb.toolkit.execution.capture import display
+from omni_nb.toolkit.execution.pitfalls import check_no_numbers_lost, check_not_made_up
+from omni_nb.toolkit.execution.running import compiled, run
 
 PARAMETERS = {
     "properties": {"code": {"type": "string", "description": "Plain Python."}},

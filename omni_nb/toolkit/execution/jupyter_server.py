@@ -17,9 +17,9 @@ from urllib.parse import parse_qs, quote, urlsplit
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError, ToolError, require
 from omni_nb.core.messages import Json
-from omni_nb.toolkit.fetching import CONNECT_SECONDS, checked_server, uses_proxy
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.formats import MB
+from omni_nb.toolkit.internet.fetching import CONNECT_SECONDS, checked_server, uses_proxy
+from omni_nb.toolkit.reading.formats import MB
 from omni_nb.views.text import brief
 
 UPLOADED_FILES, UPLOADED_BYTES, MESSAGE_BYTES = 1000, 200 * MB, 32 * MB

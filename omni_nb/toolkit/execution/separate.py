@@ -25,10 +25,10 @@ from omni_nb.core.asset import CallContext
 from omni_nb.core.errors import ToolError, require
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import engine, in_thread
-from omni_nb.toolkit.code import RunsPython, elsewhere
+from omni_nb.toolkit.data.objects import ipython
+from omni_nb.toolkit.execution.code import RunsPython, elsewhere
+from omni_nb.toolkit.execution.running import run
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.objects import ipython
-from omni_nb.toolkit.running import run
 
 SECONDS = 60
 START_SECONDS = 60
@@ -128,7 +128,7 @@ class _Kernel:
             **sockets,
         )
         environment = secrets.child_environment() | {"IPYTHONDIR": self._folder}
-        package = str(Path(__file__).parents[2])
+        package = str(Path(__file__).parents[3])
         try:
             # ipykernel watches its parent, and exits when this process is gone.
             await self._manager.start_kernel(

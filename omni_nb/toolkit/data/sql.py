@@ -12,8 +12,8 @@ from omni_nb.core.asset import CallContext
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json
 from omni_nb.core.threads import in_thread
-from omni_nb.toolkit import tables
-from omni_nb.toolkit.objects import Namespace, Objects, mentions, undefined_note
+from omni_nb.toolkit.data import tables
+from omni_nb.toolkit.data.objects import Namespace, Objects, mentions, undefined_note
 from omni_nb.views.text import brief, clipped
 
 ROWS = 1_000_000

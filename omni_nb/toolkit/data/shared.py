@@ -13,11 +13,11 @@ from typing import Any
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
 from omni_nb.registry.available import Kit
-from omni_nb.toolkit.code import PythonTool
-from omni_nb.toolkit.describe import outline
-from omni_nb.toolkit.frames import describe_frame
-from omni_nb.toolkit.objects import Objects, is_a
-from omni_nb.toolkit.sql import SqlTool
+from omni_nb.toolkit.data.describe import outline
+from omni_nb.toolkit.data.frames import describe_frame
+from omni_nb.toolkit.data.objects import Objects, is_a
+from omni_nb.toolkit.data.sql import SqlTool
+from omni_nb.toolkit.execution.code import PythonTool
 
 GUIDANCE = (
     "The user's objects below are already loaded, and you see only a sketch of them. Compute every "

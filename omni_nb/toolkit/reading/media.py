@@ -14,9 +14,9 @@ from omni_nb.core.errors import ModelError, OmniError, ToolError
 from omni_nb.core.messages import Message, Request
 from omni_nb.core.model import Deltas, Model
 from omni_nb.models.connect import connect
-from omni_nb.toolkit.fetching import ask_server, checked_server, on_engine
 from omni_nb.toolkit.folder import Folder
-from omni_nb.toolkit.formats import MB
+from omni_nb.toolkit.internet.fetching import ask_server, checked_server, on_engine
+from omni_nb.toolkit.reading.formats import MB
 from omni_nb.views.text import brief
 
 IMAGE_BYTES, AUDIO_BYTES, AUDIO_SECONDS = 20 * MB, 25 * MB, 600

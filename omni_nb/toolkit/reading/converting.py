@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import ToolError
-from omni_nb.toolkit import formats
+from omni_nb.toolkit.reading import formats
 
 SECONDS, MEMORY = 60, 1000 * formats.MB
 

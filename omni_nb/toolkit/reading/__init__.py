@@ -1,0 +1,1 @@
+"""Reading documents, images and recordings for the model."""
