@@ -61,7 +61,7 @@ bench: .venv-bench/.ready
 	$(BENCH).drawing
 	$(BENCH).growth
 	$(BENCH).small_model
-	$(BENCH).gate --whole
+	$(BENCH).floor --whole
 	$(BENCH).serving
 	$(BENCH).results_loading
 	$(BENCH).tool_search $(if $(TOOL_SEARCH),--data "$(TOOL_SEARCH)")

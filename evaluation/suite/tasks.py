@@ -22,7 +22,7 @@ def _of(equipment: str, name: str, number: int, wording: str = "") -> Question:
 
 
 # Level 1 is within a small model's reach: each takes one step of one kind.
-GATE = {
+REQUIRED = {
     "tool": [
         Question("What is 4817 times 362?", 4817 * 362),
         Question("What is 80631 divided by 93?", 80631 // 93),
@@ -120,7 +120,7 @@ def write(folder: Path) -> Path:
         return table
     folder.mkdir(parents=True, exist_ok=True)
     attachments.write_all(folder)
-    groups = [(1, *each) for each in GATE.items()]
+    groups = [(1, *each) for each in REQUIRED.items()]
     groups += [(level, f"level{level}", questions) for level, questions in HARDER.items()]
     rows = (
         {

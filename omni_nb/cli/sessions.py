@@ -101,22 +101,22 @@ def _export(arguments: argparse.Namespace) -> int:
 
 
 def _delete(arguments: argparse.Namespace) -> int:
-    from omni_nb.sessions import files as stored
+    from omni_nb.sessions import files as session_files
     from omni_nb.terminal import tell
     from omni_nb.views.text import count
 
     name = arguments.name
-    is_only_archived = arguments.from_archives and any(stored.archived(name))
+    is_only_archived = arguments.from_archives and any(session_files.archived(name))
     path = _existing(name, or_none=is_only_archived)
     if not (arguments.yes or _confirmed(f"Delete the session {name}? It cannot be undone. [y/N] ")):
         tell("Nothing was deleted.")
         return 1
     if path.exists():
-        stored.delete(path)
+        session_files.delete(path)
     if arguments.from_archives:
-        stored.unarchive(name)
+        session_files.unarchive(name)
     tell(f"Deleted {name}.")
-    for shelf, notes in stored.archived(name):
+    for shelf, notes in session_files.archived(name):
         tell(
             f"The archive {shelf.session} keeps {count(len(notes), 'message')} of it for other "
             "sessions. To erase those too, run this again with --from-archives."

@@ -24,7 +24,7 @@ from omni_nb.serve.guard import Access, Guard
 from omni_nb.serve.service import Service
 from omni_nb.serve.sessions import Session, Sessions
 from omni_nb.serve.wire import Body, EventStream, Refusal, Reply, read_body, while_connected
-from omni_nb.sessions import files as stored
+from omni_nb.sessions import files as session_files
 
 MOST_STREAMS = 1000
 
@@ -89,7 +89,7 @@ class _Api:
         return await complete(self._service, request)
 
     async def list_sessions(self, request: Request) -> Response:
-        ids = (path.stem for path in await asyncio.to_thread(stored.every_session))
+        ids = (path.stem for path in await asyncio.to_thread(session_files.every_session))
         agent_of = self._sessions.agent_of
         return _listing([{"id": id, "agent": name} for id in ids if (name := agent_of(id))])
 

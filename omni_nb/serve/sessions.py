@@ -23,7 +23,7 @@ from omni_nb.runs.question import Question
 from omni_nb.serve.feed import Feed
 from omni_nb.serve.service import Job, Service, post
 from omni_nb.serve.wire import Refusal
-from omni_nb.sessions import files as stored
+from omni_nb.sessions import files as session_files
 from omni_nb.sessions.plain import plain_turn
 from omni_nb.turn.writer import CRASHED
 
@@ -110,9 +110,9 @@ class Session:
             await self._stop()
             self.is_deleted = True
             self.feed.close()
-            await asyncio.to_thread(stored.close, self.agent)
+            await asyncio.to_thread(session_files.close, self.agent)
             try:
-                await asyncio.to_thread(stored.delete, session_path(self.id))
+                await asyncio.to_thread(session_files.delete, session_path(self.id))
             except OmniError as error:
                 raise Refusal(409, "not_deleted", str(error)) from None
 
@@ -208,7 +208,7 @@ class Sessions:
         for session in idle[: max(len(idle) - keep, 0)]:
             del self._open[session.id]
             if session.is_open:
-                asyncio.get_running_loop().run_in_executor(None, stored.close, session.agent)
+                asyncio.get_running_loop().run_in_executor(None, session_files.close, session.agent)
 
 
 def _digest(name: str) -> str:

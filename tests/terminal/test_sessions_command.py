@@ -11,7 +11,7 @@ import pytest
 
 import omni_nb as omni
 from omni_nb.search.embedders import Embedder
-from omni_nb.sessions import files as stored
+from omni_nb.sessions import files as session_files
 from omni_nb.testing import ScriptedModel, call
 
 HOSTILE = "<script>alert(1)</script> \x1b[2J Zoë"
@@ -104,7 +104,7 @@ def test_delete_leaves_nothing_of_the_session_and_all_of_the_others(omni_nb, omn
     def indexed(name, prompt):
         agent = keep(name, prompt)
         assert agent.memory.search(prompt[:9])
-        stored.close(agent)
+        session_files.close(agent)
 
     others = ("a.b", "a.index", "ab")
     for name in others:
@@ -130,7 +130,7 @@ def test_delete_refuses_a_session_that_is_open_or_a_file_that_is_not_one(omni_nb
 
 
 def test_delete_asks_first(omni_nb, omni_home, monkeypatch):
-    stored.close(keep("s", "Hi"))
+    session_files.close(keep("s", "Hi"))
     assert "--yes" in omni_nb("sessions", "delete", "s")[2]
     for answer, code in (("\n", 1), ("y\n", 0)):
         assert (omni_home / "sessions/s.sqlite").exists()
@@ -148,8 +148,8 @@ def test_an_archive_keeps_its_copy_until_told_otherwise(omni_nb, omni_home):
     for name, word in (("b", "Trombone"), ("a", "Xylophone")):  # so b recalls nothing of a
         agent = keep(name, *(f"{word} {n}. " + "And more. " * 100 for n in range(6)), **options)
         agent._archive._shelf.index.close()
-        stored.close(agent)
+        session_files.close(agent)
     said = omni_nb("sessions", "delete", "a", "--yes")[2]
     assert "The archive team keeps" in said and holds(b"ylophon")
     assert omni_nb("sessions", "delete", "a", "--yes", "--from-archives")[2] == "Deleted a.\n"
-    assert not holds(b"ylophon") and any(stored.archived("b"))
+    assert not holds(b"ylophon") and any(session_files.archived("b"))

@@ -1,9 +1,9 @@
 """Runs a server, and ends it and all that it started once our parent is gone, even if killed.
 
-    python -I -S warden.py PARENT_PID PROGRAM ARGUMENT...
+    python -I -S supervisor.py PARENT_PID PROGRAM ARGUMENT...
 
 A server should exit when its input closes, but a stuck one does not, and a fork of the parent
-keeps that input open. The warden leads the server's process group. It imports nothing of ours.
+keeps that input open. The supervisor leads the server's process group. It imports nothing of ours.
 """
 
 import os

@@ -74,9 +74,9 @@ def _child(address: Address) -> StdioServerParameters:
     # A server installed with %pip is beside the kernel's Python, which may not be on the PATH.
     path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     command = list(address.command)
-    if sys.platform != "win32":  # there, the SDK's job object does the warden's work
-        warden = str(Path(__file__).with_name("supervisor.py"))
-        command = [sys.executable, "-I", "-S", warden, str(os.getpid()), *command]
+    if sys.platform != "win32":  # there, the SDK's job object does the supervisor's work
+        supervisor = str(Path(__file__).with_name("supervisor.py"))
+        command = [sys.executable, "-I", "-S", supervisor, str(os.getpid()), *command]
     env = inherited | _QUIET | {"PATH": path} | dict(address.env)
     return StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=address.cwd)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
-from evaluation import gate, suite
+from evaluation import floor, suite
 
 CHECKOUT = Path(__file__).parents[2]
 TASKS = 6
@@ -30,7 +30,7 @@ def finished(out):
 
 def test_a_killed_run_resumes_and_a_notebook_compares_it_and_opens_a_failure(tmp_path):
     table, tools, none = suite.write(tmp_path / "tasks"), tmp_path / "tools", tmp_path / "none"
-    options = {"cwd": CHECKOUT, "env": os.environ | {"OPENAI_MODEL": gate.MODEL}}
+    options = {"cwd": CHECKOUT, "env": os.environ | {"OPENAI_MODEL": floor.MODEL}}
 
     with subprocess.Popen(command(table, "make_agent", tools), **options) as child:
         while len(finished(tools)) < TASKS // 2 and child.poll() is None:

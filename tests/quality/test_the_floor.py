@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from evaluation import gate, suite
+from evaluation import floor, suite
 from evaluation.suite import site
 from omni_nb import evals, toolkit
 from omni_nb.assets.function import Tool
@@ -14,14 +14,14 @@ from omni_nb.registry.registry import Registry
 
 @pytest.mark.timeout(600)
 def test_the_small_model_is_above_the_floor(tmp_path):
-    rows = gate.attempt(suite.make_agent, tmp_path)
+    rows = floor.attempt(suite.make_agent, tmp_path)
     assert len(rows) == 18
-    assert gate.shortfalls(rows) == [], rows[["task_id", "truth", "reply", "error"]].to_string()
+    assert floor.shortfalls(rows) == [], rows[["task_id", "truth", "reply", "error"]].to_string()
 
 
 @pytest.mark.slow
 def test_with_no_tools_it_is_far_below(tmp_path):
-    assert gate.attempt(suite.without_tools, tmp_path)["correct"].sum() <= gate.FLOOR // 4
+    assert floor.attempt(suite.without_tools, tmp_path)["correct"].sum() <= floor.FLOOR // 4
 
 
 async def loses_its_result(*arguments):
@@ -42,9 +42,11 @@ def finds_nothing(*arguments, **options):
     ],
     ids=["tool calling", "discovery", "recall"],
 )
-def test_the_gate_fails_when_a_skill_is_broken(tmp_path, monkeypatch, owner, name, broken, kinds):
+def test_the_floor_is_missed_when_a_skill_is_broken(
+    tmp_path, monkeypatch, owner, name, broken, kinds
+):
     monkeypatch.setattr(owner, name, broken)
-    problems = gate.shortfalls(gate.attempt(suite.make_agent, tmp_path))
+    problems = floor.shortfalls(floor.attempt(suite.make_agent, tmp_path))
     assert {problem.partition(":")[0] for problem in problems} == {*kinds, "in all"}
 
 

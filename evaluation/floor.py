@@ -1,7 +1,7 @@
-"""The gate: a real model must answer with a tool, a discovered tool and a recalled fact.
+"""The quality floor: a real model must answer with a tool, a discovered tool and a recalled fact.
 
-python -m evaluation.gate            # the gate's tasks; it exits with 1 below the floor
-python -m evaluation.gate --whole    # also every other task, and all of them with no tools
+python -m evaluation.floor            # the required tasks; it exits with 1 below the floor
+python -m evaluation.floor --whole    # also every other task, and all of them with no tools
 """
 
 import argparse
@@ -15,7 +15,7 @@ import pandas as pd
 
 import omni_nb as omni
 from evaluation import suite
-from evaluation.suite.tasks import GATE
+from evaluation.suite.tasks import REQUIRED
 from omni_nb import evals
 
 MODEL = "local:tiny"  # the floor is this model's
@@ -39,7 +39,7 @@ def attempt(make: Callable[..., omni.Agent], folder: Path, *, whole: bool = Fals
 
 def shortfalls(rows: pd.DataFrame) -> list[str]:
     right = rows[rows["level"] == 1].groupby("kind")["correct"].sum()
-    scores = [(kind, right[kind], FLOOR_OF_A_KIND) for kind in GATE]
+    scores = [(kind, right[kind], FLOOR_OF_A_KIND) for kind in REQUIRED]
     return [
         f"{kind}: {score} right, and the floor is {floor}"
         for kind, score, floor in [*scores, ("in all", right.sum(), FLOOR)]
@@ -63,7 +63,7 @@ def main() -> None:
         if whole:
             print(_line("No tools", attempt(suite.without_tools, Path(folder), whole=True)))
     if problems := shortfalls(rows):
-        sys.exit(f"The gate fails. {'; '.join(problems)}.")
+        sys.exit(f"Below the floor. {'; '.join(problems)}.")
 
 
 if __name__ == "__main__":
