@@ -19,7 +19,7 @@ from omni_nb.assets.results import Described
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.messages import Result
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 from omni_nb.core.threads import raise_if_cancelled, to_the_end
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ class Launcher:
         if not (isinstance(env, Mapping) and are_texts([*env, *env.values()])):
             raise OmniError('env= takes a dict of strings, such as {"LANG": "C"}.')
         for name, value in env.items():
-            if secrets._VARIABLE.search(name.upper()):
-                secrets.remember(value)
+            secrets.remember_if_secret(name, value)
         return cls(timeout, None if cwd is None else Path(cwd).expanduser().absolute(), dict(env))
 
     async def run(self, argv: Sequence[str], stdin: str, progress: ReportProgress) -> Described:

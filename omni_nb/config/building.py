@@ -27,7 +27,6 @@ _AS_WRITTEN = {
     *("archive", "memory_tools", "discovery", "share_outputs"),
 }
 _PATHS = ("folder", "cwd")  # arguments that are relative to the file
-_SECRET = re.compile("key|token|secret|password|authorization", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -193,8 +192,7 @@ def _with_variables(value: Any) -> Any:
     def setting(found: re.Match[str]) -> str:
         if not (text := os.environ.get(found[1], "").strip()):
             raise OmniError(f"{found[1]} is not set. Set it in the environment, or in .env.")
-        if _SECRET.search(found[1]):
-            secrets.remember(text)
+        secrets.remember_if_secret(found[1], text)
         return text
 
     if isinstance(value, dict):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from omni_nb.core.calls import Capability
 from omni_nb.core.messages import Example, Json
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 from omni_nb.core.threads import Caller
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[ -~]*", re.ASCII)
-_SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie", re.IGNORECASE)
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\n[\t -~]*", re.ASCII)
 
 
 def checked_headers(given: Any) -> dict[str, str]:
@@ -25,6 +24,5 @@ def checked_headers(given: Any) -> dict[str, str]:
                 "word, and its value one line of ASCII text."
             )
         headers[str(name)] = value.strip()
-        if _SECRET_NAME.search(str(name)):
-            secrets.remember(value.strip().rpartition(" ")[2])  # without a scheme such as "Bearer"
+        secrets.remember_if_secret(str(name), value)
     return headers

@@ -2,55 +2,15 @@
 
 from __future__ import annotations
 
-import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
 
-from omni_nb.core.errors import ModelError, OmniError
-from omni_nb.core.messages import Json, Reply, Request, Stop, ToolCall, Usage
+from omni_nb.core.direct import Chunk, DirectCall, Prompt, request_for
+from omni_nb.core.messages import Reply, Request
+from omni_nb.core.sending import Deltas, ReportProgress
 
-if TYPE_CHECKING:
-    from omni_nb.core.alone import Alone
-
-LONGEST_WAIT = 120  # seconds; a server that asks for more gets an error shown instead
-
-
-@dataclass(frozen=True)
-class Deltas:
-    """Where a model reports a reply while it is being written."""
-
-    text: Callable[[str], None]
-    thinking: Callable[[str], None]
-
-    def of_whole(self, reply: Reply) -> Reply:
-        """Report a reply that came in one piece."""
-        if reply.thinking:
-            self.thinking(reply.thinking)
-        if reply.text:
-            self.text(reply.text)
-        return reply
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """A piece of a streamed reply. The field named like its kind holds it; thinking is `text`."""
-
-    kind: Literal["text", "thinking", "call", "stop", "usage", "error"]
-    text: str = ""
-    call: ToolCall | None = None
-    stop: Stop | None = None
-    usage: Usage | None = None
-    error: OmniError | None = None
-
-    def __repr__(self) -> str:
-        return f"Chunk({self.kind!r}, {getattr(self, self.kind, self.text)!r})"
-
-
-# Told what is being prepared, and how much of it is done (0 to 1) where that is known.
-ReportProgress = Callable[[str, float | None], None]
-Prompt = str | Sequence[str | Reply | Json]
+__all__ = ["Chunk", "Model"]  # pickles look for Chunk here
 
 
 class Model(ABC):
@@ -80,25 +40,25 @@ class Model(ABC):
                 messages such as {"role": "tool", "tool_call_id": ..., "content": ...}.
             tools: Those that the model may ask for, from `omni.tool` or `omni.Tool`.
         """
-        return _alone(self, prompt, instructions, tools).reply()
+        return DirectCall(self, request_for(prompt, instructions, tools)).reply()
 
     async def areply(
         self, prompt: Prompt, *, instructions: str = "", tools: Sequence[Any] = ()
     ) -> Reply:
         """`reply`, for async code."""
-        return await _alone(self, prompt, instructions, tools).areply()
+        return await DirectCall(self, request_for(prompt, instructions, tools)).areply()
 
     def stream(
         self, prompt: Prompt, *, instructions: str = "", tools: Sequence[Any] = ()
     ) -> Iterator[Chunk]:
         """`reply`, in chunks: thinking and text, then calls, stop and usage; or else an error."""
-        return _alone(self, prompt, instructions, tools).stream()
+        return DirectCall(self, request_for(prompt, instructions, tools)).stream()
 
     def astream(
         self, prompt: Prompt, *, instructions: str = "", tools: Sequence[Any] = ()
     ) -> AsyncIterator[Chunk]:
         """`stream`, for async code."""
-        return _alone(self, prompt, instructions, tools).astream()
+        return DirectCall(self, request_for(prompt, instructions, tools)).astream()
 
     async def prepare(self, progress: ReportProgress) -> None:  # noqa: B027
         """Get ready for a turn. The attributes above are final once this returns."""
@@ -117,16 +77,3 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
-
-
-def wait_to_retry(error: ModelError, attempt: int) -> float | None:
-    """Seconds until the next attempt, or None if it should not be made."""
-    backoff: float = min(0.5 * 2**attempt, 8) * random.uniform(0.75, 1)
-    wait = backoff if error.wait is None else error.wait
-    return wait if error.retry and 0 <= wait <= LONGEST_WAIT else None
-
-
-def _alone(model: Model, prompt: Prompt, instructions: str, tools: Sequence[Any]) -> Alone:
-    from omni_nb.core.alone import Alone, request_for
-
-    return Alone(model, request_for(prompt, instructions, tools))

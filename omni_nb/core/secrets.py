@@ -4,20 +4,48 @@ from __future__ import annotations
 
 import os
 import re
+from urllib.parse import unquote
 
 MASK = "[key hidden]"
-_VARIABLE = re.compile(r"(^|_)(API_?KEY|TOKEN|SECRET(_ACCESS)?(_KEY)?|PASSWORD)$")
+_SURELY = re.compile(r"(^|_)(API_?KEY|TOKEN|SECRET(_ACCESS)?(_KEY)?|PASSWORD)$", re.IGNORECASE)
+_PERHAPS = re.compile(
+    r"(key|token|secret|password|passwd|credential|auth\w+tion|cookie)s?(?![a-z])"
+    r"|(?<![a-z])(auth|pass|pwd|pat|sig)(?![a-z])",
+    re.IGNORECASE,
+)
 _known: frozenset[str] = frozenset()
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable, header, flag or query parameter holds a secret.
+
+    A name such as SORT_KEY or SSH_AUTH_SOCK leaves doubt, and then the value decides.
+    """
+    if _SURELY.search(name):
+        return True
+    return bool(_PERHAPS.search(name)) and _could_be_a_key(value) and not os.access(value, os.F_OK)
+
+
+def _could_be_a_key(text: str) -> bool:
+    # Keyless servers are given words such as "ollama", and hiding those would garble plain text.
+    return len(text) >= 16 or (len(text) >= 8 and not text.isalpha() and not text.isdigit())
 
 
 def remember(key: str) -> None:
     global _known
-    # Keyless servers are given words such as "ollama", and hiding those would garble plain text.
-    if len(key) >= 16 or (len(key) >= 8 and not key.isalpha() and not key.isdigit()):
+    if _could_be_a_key(key):
         _known = _known | {key}
 
 
+def remember_if_secret(name: str, value: str) -> None:
+    key = re.sub(r"^[A-Za-z-]+ ", "", value.strip())  # without a scheme, such as "Bearer"
+    if "\0" not in key and is_secret(name, key):
+        remember(key)
+        remember(unquote(key))
+
+
 def remember_environment() -> None:
+    """The keys of providers. Hiding what another program calls a key could garble results."""
     for name, value in os.environ.items():
         if name.endswith(("API_KEY", "API_TOKEN")) or name == "HF_TOKEN":
             remember(value.strip())
@@ -53,5 +81,5 @@ def child_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if not _VARIABLE.search(name.upper()) and redact(value) == value
+        if not is_secret(name, value) and redact(value) == value
     }

@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 
 from omni_nb.core.errors import ModelError, OmniError, require
 from omni_nb.core.messages import Json, Message, Reply, Request, ToolCall, ToolSpec
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 from omni_nb.models.anthropic_reply import STOPS, assembled, continued, given, reply_of
 from omni_nb.models.failures import too_long

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable
 from typing import Any
 
 from omni_nb.core.messages import Json, Message, Reply, Stop, ToolCall, Usage
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 from omni_nb.models.wire import count
 

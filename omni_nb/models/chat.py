@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from omni_nb.core.looping import is_looping
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import estimate, to_json
 from omni_nb.models.chat_draft import Draft
 from omni_nb.models.in_text import Sorter, sorted_out

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from omni_nb.core.messages import Json
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 
 

@@ -26,8 +26,8 @@ from omni_nb.core.messages import (
     ToolCall,
     ToolSpec,
 )
-from omni_nb.core.model import Deltas
 from omni_nb.core.output import without_request
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 from omni_nb.models.in_text import Until
 from omni_nb.models.local.keywords import fitting_tool

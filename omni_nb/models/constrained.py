@@ -22,8 +22,9 @@ from omni_nb.core.messages import (
     ToolCall,
     ToolSpec,
 )
-from omni_nb.core.model import Deltas, Model
+from omni_nb.core.model import Model
 from omni_nb.core.output import without_request
+from omni_nb.core.sending import Deltas
 from omni_nb.models.local.keywords import answering, fitting_tool, follows_up, offered
 from omni_nb.models.wire import replayable_arguments
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from omni_nb.core.messages import Message, ToolCall
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 
 OPEN, CLOSE = "<think>", "</think>"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from omni_nb.core.tokens import to_json
 from omni_nb.models.schemas import for_openai
 from omni_nb.models.wire import WireModel, count, replayable

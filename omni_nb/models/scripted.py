@@ -20,7 +20,8 @@ from omni_nb.core.messages import (
     ToolCall,
     Usage,
 )
-from omni_nb.core.model import Deltas, Model
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas
 from omni_nb.core.threads import in_thread, raise_if_cancelled
 from omni_nb.core.tokens import estimate, to_json
 from omni_nb.models.chat import ChatModel

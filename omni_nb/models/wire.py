@@ -19,7 +19,8 @@ from urllib.parse import urlsplit
 from omni_nb.core import secrets
 from omni_nb.core.errors import ModelError, OmniError
 from omni_nb.core.messages import Json, Message, Reply, Request, ToolCall, Usage
-from omni_nb.core.model import Deltas, Model, ReportProgress
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas, ReportProgress
 from omni_nb.core.tokens import to_json
 from omni_nb.models.failures import quote, refusal, retry_after
 from omni_nb.models.files import quoted

@@ -14,7 +14,8 @@ from omni_nb.core import events as e
 from omni_nb.core.asset import Asset, CallContext
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.messages import Json, Message, Reply, Request, Result
-from omni_nb.core.model import Deltas, Model
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import CallRecord, TurnRecord
 from omni_nb.loop import take_turn

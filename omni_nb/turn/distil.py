@@ -12,7 +12,8 @@ from omni_nb.context.summaries import EXTRACTIVE, Notes, Unusable
 from omni_nb.context.window import Entry
 from omni_nb.core import events as e
 from omni_nb.core.messages import Usage
-from omni_nb.core.model import Deltas, Model
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas
 from omni_nb.core.threads import in_thread
 from omni_nb.core.tokens import estimate, to_json
 from omni_nb.journal.replay import digest

@@ -12,7 +12,7 @@ from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall, Usage
-from omni_nb.core.model import Deltas, wait_to_retry
+from omni_nb.core.sending import Deltas, send_with_retries
 from omni_nb.journal.record import Step
 from omni_nb.journal.replay import digest, frozen_miss
 from omni_nb.turn.discovery import discover
@@ -242,7 +242,8 @@ class _Exchange:
         model, seconds = self._turn.settings.model, self._turn.settings.rules.model_seconds
         try:
             async with asyncio.timeout(seconds) as limit:
-                reply = await self._with_retries(request, body)
+                deltas = Deltas(self._on_text, self._on_thinking)
+                reply = await send_with_retries(model, request, body, deltas, self._on_retry)
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -256,15 +257,7 @@ class _Exchange:
             )
         return _with_arguments_unpacked(self._turn, reply)
 
-    async def _with_retries(self, request: Request, body: bytes) -> Reply:
-        model, deltas = self._turn.settings.model, Deltas(self._on_text, self._on_thinking)
-        for attempt in range(model.retries):
-            try:
-                return await model.send(request, body, deltas)
-            except ModelError as error:
-                if (wait := wait_to_retry(error, attempt)) is None:
-                    raise
-                self._start_over()
-                self._turn.writer.emit(e.ModelRetried(error=str(error), wait=wait), self._span)
-                await asyncio.sleep(wait)
-        return await model.send(request, body, deltas)
+    def _on_retry(self, error: ModelError, wait: float) -> bool:
+        self._start_over()
+        self._turn.writer.emit(e.ModelRetried(error=str(error), wait=wait), self._span)
+        return True

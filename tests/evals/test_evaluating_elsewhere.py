@@ -16,7 +16,8 @@ import pytest
 from omni_nb import OmniError, evals
 from omni_nb.cli import main
 from tests.support.provider import Provider
-from tests.support.sums import scripted, sums, until, use_the_tool
+from tests.support.sums import scripted, sums, use_the_tool
+from tests.support.waiting import until
 
 MAKER = """
 import pathlib, time

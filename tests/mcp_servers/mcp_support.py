@@ -1,14 +1,11 @@
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 import omni_nb as omni
 from omni_nb.testing import ScriptedModel
+from tests.support.waiting import until
 
 HERE = Path(__file__).parent
 PLAIN = [sys.executable, "-S", str(HERE / "plain_server.py")]
@@ -81,16 +78,3 @@ class Web:
         self._process.kill()
         self._process.wait()
         self._socket.close()
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.05)
-
-
-def is_running(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    return False

@@ -12,7 +12,8 @@ from jupyter_client.manager import start_new_kernel
 import omni_nb as omni
 from omni_nb.core import secrets
 from omni_nb.testing import call
-from tests.mcp_servers.mcp_support import HERE, PLAIN, Trial, is_running, run, until
+from tests.mcp_servers.mcp_support import HERE, PLAIN, Trial, run
+from tests.support.waiting import is_alive, until
 
 
 @pytest.fixture
@@ -41,35 +42,35 @@ def test_the_sdk_is_not_imported_until_then():
 def test_close_ends_the_server_and_its_children_until_the_next_run(plain):
     done = run(server := plain(), call("pid"), call("spawn"))
     server.close()
-    until(lambda: not any(map(is_running, done.results)))
-    assert is_running(run(server, call("pid")).results[0])
+    until(lambda: not any(map(is_alive, done.results)))
+    assert is_alive(run(server, call("pid")).results[0])
 
 
 def test_one_that_dies_in_a_call_is_named_with_its_log_and_reconnected(plain):
     before, died, after = run(plain(), call("pid"), call("die"), call("pid")).results
     assert "'plain' was lost during the call" in died and "partly taken effect" in died
     assert died.endswith("disk on fire \n(exited with status 1)")
-    assert before != after and is_running(after)
+    assert before != after and is_alive(after)
 
 
 def test_one_that_died_between_runs_costs_no_call(plain):
     before, child = run(server := plain(), call("pid"), call("spawn")).results
     os.kill(int(before), signal.SIGKILL)
-    until(lambda: not is_running(child))
-    assert is_running(run(server, call("pid")).results[0])
+    until(lambda: not is_alive(child))
+    assert is_alive(run(server, call("pid")).results[0])
 
 
 def test_one_that_hangs_is_named_ended_and_reconnected(plain):
     before, hung, after = run(plain(timeout=2), call("pid"), call("hang"), call("pid")).results
     assert "'plain' was silent for 2 s" in hung and hung.endswith("waiting for a lock")
-    assert not is_running(before) and is_running(after)
+    assert not is_alive(before) and is_alive(after)
 
 
 def test_one_that_stays_stuck_after_stop_is_replaced(plain):
     Trial(plain(), call("hang")).stop_at_progress()
     done = run(plain(timeout=2), call("pid"))
     assert "'plain' did not list its tools (no answer in 2 s)" in done.notices[0]
-    assert is_running(done.results[0])
+    assert is_alive(done.results[0])
 
 
 def test_progress_keeps_a_long_call_alive_and_a_flood_of_it_is_thinned(plain):
@@ -173,12 +174,12 @@ def test_a_server_lives_across_cells_and_ends_with_the_kernel(ending, starts, tm
         execute(CELL)
         execute(f"{HANG}\nprint(child)")
         [server], child = pids(starts), "".join(printed)
-        assert is_running(server) and is_running(child)
+        assert is_alive(server) and is_alive(child)
         if ending == "killed":
             os.kill(kernel.provisioner.pid, signal.SIGKILL)
         else:
             kernel.shutdown_kernel()
-        until(lambda: not is_running(server) and not is_running(child))
+        until(lambda: not is_alive(server) and not is_alive(child))
     finally:
         client.stop_channels()
         if kernel.has_kernel:
@@ -187,4 +188,4 @@ def test_a_server_lives_across_cells_and_ends_with_the_kernel(ending, starts, tm
 
 def test_an_mcp_server_can_be_folded_into_a_toolbox(plain):
     done = run(omni.Toolbox("box", "Odds and ends.", [plain()]), call("box"), call("pid"))
-    assert done.offered() == ["box"] and is_running(done.results[1])
+    assert done.offered() == ["box"] and is_alive(done.results[1])

@@ -10,7 +10,8 @@ import pytest
 
 import omni_nb as omni
 from omni_nb.testing import call
-from tests.mcp_servers.mcp_support import KEY, SDK, Trial, Web, run, until
+from tests.mcp_servers.mcp_support import KEY, SDK, Trial, Web, run
+from tests.support.waiting import until
 
 HEADERS = {"Authorization": f"Bearer {KEY}"}
 

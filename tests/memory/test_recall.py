@@ -9,7 +9,6 @@ from omni_nb.core.tokens import estimate
 from omni_nb.testing import call
 from tests.support.chatter import (
     chat_until_distilled,
-    eventually,
     make_calls,
     prose,
     small_agent,
@@ -17,6 +16,7 @@ from tests.support.chatter import (
     tool_names,
 )
 from tests.support.history import PATIENCE, said
+from tests.support.waiting import until
 
 MEMORY_TOOLS = ["search_memory", "read_memory", "edit_working_context"]
 
@@ -152,7 +152,7 @@ def test_embedding_is_a_span_of_the_turn_that_it_ends_in():
 
     def wait() -> str:
         embedder.working.set()
-        eventually(lambda: any(isinstance(event, events.Embedded) for event in seen))
+        until(lambda: any(isinstance(event, events.Embedded) for event in seen))
         return "done"
 
     agent = small_agent(embedder=embedder, assets=[wait], hooks=[seen.append])

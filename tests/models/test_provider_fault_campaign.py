@@ -62,7 +62,7 @@ class Campaign:
 
 @pytest.mark.parametrize("faults", [48, pytest.param(1000, marks=pytest.mark.slow)])
 def test_each_fault_ends_in_an_answer_or_a_clear_error(provide, monkeypatch, faults):
-    monkeypatch.setattr("omni_nb.core.model.random.uniform", lambda *_: 0)  # no wait to retry
+    monkeypatch.setattr("omni_nb.core.sending.random.uniform", lambda *_: 0)  # no wait to retry
     met, endings = Counter(), Counter()
     for seed in range(faults):
         if met.total() >= faults:

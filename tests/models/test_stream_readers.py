@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import omni_nb as omni
 from omni_nb.core.errors import ModelError
 from omni_nb.core.messages import Request
-from omni_nb.core.model import Deltas
+from omni_nb.core.sending import Deltas
 from tests.support.provider import Provider, Say, chunk
 
 often = settings(max_examples=30, deadline=None, derandomize=True, database=None)

@@ -8,6 +8,7 @@ import omni_nb as omni
 from omni_nb import policies
 from omni_nb.testing import ScriptedModel, call
 from tests.support.markup import MARKUP
+from tests.support.waiting import until
 
 
 def divide(a: int, b: int, note: str = "") -> str:
@@ -17,13 +18,6 @@ def divide(a: int, b: int, note: str = "") -> str:
 
 def agent_with(*assets, script=(), **options):
     return omni.Agent(ScriptedModel(script), assets=assets, embedder="none", **options)
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def tried(agent, name, **fields):

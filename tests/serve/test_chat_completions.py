@@ -12,7 +12,8 @@ import omni_nb as omni
 from omni_nb.core.errors import ContextOverflow
 from omni_nb.testing import ScriptedModel, call
 from tests.support.provider import Provider, Raw, Say, chunk
-from tests.support.served import PATIENCE, TOKEN, Dictated, echo, eventually, refusal
+from tests.support.served import PATIENCE, TOKEN, Dictated, echo, refusal
+from tests.support.waiting import until
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
 
@@ -181,7 +182,7 @@ def test_a_client_that_leaves_cancels_its_run_and_frees_its_place(serve, hold, s
         refused = server.http.post("/chat/completions", json=asking)
         assert (refusal(refused), refused.headers["retry-after"]) == ((429, "too_many_runs"), "1")
     assert hold.left.wait(PATIENCE)
-    eventually(lambda: getattr(events[-1], "status", "") == "stopped")
+    until(lambda: getattr(events[-1], "status", "") == "stopped")
     assert server.ask("Next").choices[0].message.content == "Here."
 
 

@@ -8,7 +8,8 @@ import pytest
 import omni_nb as omni
 from evaluation import serving
 from omni_nb.journal.store import Journal
-from tests.support.served import echo, eventually
+from tests.support.served import echo
+from tests.support.waiting import until
 
 
 def test_no_stream_of_many_at_once_is_lost_or_mixed(tmp_path):
@@ -34,7 +35,7 @@ def test_nothing_of_a_request_stays_in_memory(serve):
         server.ask("Whole")
         list(server.ask("Streamed", stream=True))
         server.ask("Abandoned " * 100, stream=True).close()
-    eventually(lambda: alive() <= before)
+    until(lambda: alive() <= before)
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ import pytest
 import omni_nb as omni
 from omni_nb.testing import ScriptedModel, call
 from tests.support.provider import Provider, Raw, chunk
-from tests.support.served import PATIENCE, Dictated, echo, eventually, refusal, through
+from tests.support.served import PATIENCE, Dictated, echo, refusal, through
+from tests.support.waiting import until
 
 
 def names(events):
@@ -242,7 +243,7 @@ def test_a_quiet_stream_is_kept_alive_and_not_buffered(serve, monkeypatch):
         with server.http.stream("GET", path) as response:
             return response.status_code == 200
 
-    eventually(has_room)
+    until(has_room)
 
 
 def test_deleting_stops_the_turn_ends_the_stream_and_removes_the_files(serve, hold, omni_home):
@@ -269,5 +270,5 @@ def test_idle_sessions_are_closed_and_open_again(serve, monkeypatch, omni_home):
     sessions = [server.session() for _ in range(6)]
     for number, session in enumerate(sessions):
         server.say(session, str(number))
-    eventually(lambda: open_sessions() == 2)
+    until(lambda: open_sessions() == 2)
     assert server.say(sessions[0], "again")["text"] == "0 | again"

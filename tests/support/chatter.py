@@ -3,11 +3,9 @@
 import itertools
 import json
 import random
-import time
 
 import omni_nb as omni
 from omni_nb.testing import ScriptedModel
-from tests.support.history import PATIENCE
 
 WORDS = (  # noqa: SIM905
     "river stone cloud maple engine pillow garden violin harbour lantern meadow copper window "
@@ -68,10 +66,3 @@ def chat_until_distilled(agent, times=1):
         if (times := times - len(distillations(run))) <= 0:
             return run
     raise AssertionError("Nothing was distilled.")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

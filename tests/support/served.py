@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-import time
 from contextlib import contextmanager
 
 import httpx2
@@ -97,13 +96,6 @@ def through(name, events):
 
 def refusal(response):
     return response.status_code, response.json()["error"]["code"]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def echo(**options):

@@ -1,7 +1,6 @@
 """Invented tasks and scripted agents for the tests of evaluations."""
 
 import re
-import time
 from dataclasses import replace
 
 import omni_nb as omni
@@ -38,10 +37,3 @@ class Priced(ScriptedModel):
 
 def scripted(script=use_the_tool, *, model=ScriptedModel, **options):
     return omni.Agent(model(script), **{"assets": [add], "embedder": "none"} | options)
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

@@ -1,7 +1,6 @@
 """A web site on loopback, and documents, for the tools to read."""
 
 import io
-import time
 import zipfile
 import zlib
 from contextlib import suppress
@@ -44,13 +43,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *args):
         pass
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def zipped(members, method=zipfile.ZIP_DEFLATED):

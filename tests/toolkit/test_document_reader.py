@@ -19,7 +19,8 @@ import omni_nb as omni
 from omni_nb.core.errors import ToolError
 from omni_nb.testing import ScriptedModel, call
 from omni_nb.toolkit.reading import converting, formats
-from tests.toolkit.materials import pdf, saved, wait_until, zipped
+from tests.support.waiting import until
+from tests.toolkit.materials import pdf, saved, zipped
 
 SLOW_PDF = b"BT /F 1 Tf (a) Tj ET " * 400_000
 
@@ -238,10 +239,10 @@ def test_stop_ends_the_parser(folder):
     (folder / "wild.pdf").write_bytes(pdf(*[SLOW_PDF] * 20))
     model = ScriptedModel([call("read_document", path="wild.pdf")])
     run = omni.Agent(model, assets=[omni.toolkit.reader(folder)]).start("Go")
-    wait_until(parsers)
+    until(parsers)
     [parser] = parsers()
     run.cancel()
-    wait_until(lambda: not parser.is_running())
+    until(lambda: not parser.is_running())
     assert run.calls[0].status == "interrupted"
 
 

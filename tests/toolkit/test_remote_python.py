@@ -17,7 +17,7 @@ import omni_nb as omni
 from omni_nb.events import ToolFinished
 from omni_nb.testing import ScriptedModel, call
 from omni_nb.toolkit.execution import remote
-from tests.toolkit.materials import wait_until
+from tests.support.waiting import until
 
 TOKEN = "sandbox-0123456789abcdef"
 
@@ -56,7 +56,7 @@ def jupyter_server(home):
 
     try:
         info = home / f"jpserver-{process.pid}.json"
-        wait_until(lambda: info.exists() and info.read_text().endswith("}"))
+        until(lambda: info.exists() and info.read_text().endswith("}"))
         url = json.loads(info.read_text())["url"]
         yield SimpleNamespace(
             url=url, root=root, kill=kill, api=api, kernels=lambda: api("GET", "kernels").json()
@@ -151,7 +151,7 @@ def start_sleeping(python, server):
     code = "import time; mark = 3; open('began', 'w').close(); time.sleep(999)"
     model = ScriptedModel([call("python", code=code), "Done."])
     run = omni.Agent(model, assets=[python], approver=lambda _: True).start("Go")
-    wait_until(lambda: any(server.root.glob("*/began")))
+    until(lambda: any(server.root.glob("*/began")))
     return run
 
 
@@ -186,7 +186,7 @@ def test_a_server_that_goes_away_is_reported(tmp_path, use):
 
 def test_the_kernel_ends_with_the_agent_that_held_it(server, use):
     assert use(omni.toolkit.python(server=server.url, token=TOKEN), code="1").result == "1"
-    wait_until(lambda: gc.collect() >= 0 and not any(server.root.glob("omni-nb-*")))
+    until(lambda: gc.collect() >= 0 and not any(server.root.glob("omni-nb-*")))
     assert server.kernels() == []
 
 

@@ -17,7 +17,8 @@ from omni_nb.core.errors import ToolError
 from omni_nb.testing import ScriptedModel, call
 from omni_nb.toolkit.internet import fetching
 from omni_nb.toolkit.internet.addresses import Permitted, is_public
-from tests.toolkit.materials import pdf, wait_until
+from tests.support.waiting import until
+from tests.toolkit.materials import pdf
 
 PAGE = """<title>Staff</title><script>var hidden = 1</script><nav><a href="/">Home</a></nav>
 <h1>Our_team</h1><ul><li><a href="ann.html">Ann</a></ul>
@@ -186,9 +187,9 @@ def test_a_bad_answer_names_its_cause(site, read, page, cause):
 def test_a_slow_answer_meets_the_time_limit_or_stop(site, read, monkeypatch):
     model = ScriptedModel([call("read_page", url=site.add("/a", dripping()))])
     run = omni.Agent(model, assets=[read]).start("Go")
-    wait_until(lambda: site.requests)
+    until(lambda: site.requests)
     run.cancel()
-    wait_until(lambda: site.requests[0].wfile.closed)
+    until(lambda: site.requests[0].wfile.closed)
     assert run.calls[0].status == "interrupted"
     monkeypatch.setattr(fetching, "SECONDS", 0.3)
     with pytest.raises(ToolError, match=r"more than 0\.3 s"):

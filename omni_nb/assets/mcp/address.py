@@ -12,18 +12,13 @@ from urllib.parse import unquote
 
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
+from omni_nb.core.headers import checked_headers
 from omni_nb.core.urls import host_and_port, is_address
 
 Pairs = tuple[tuple[str, str], ...]
 
-_SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credential|authorization|cookie)s?$"
-    r"|(^|[-_])(auth|pass|pwd|pat|sig)$",
-    re.IGNORECASE,
-)
 _SECRET_PART = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|\b(?:Bearer|Basic) ([\w.~+/=-]+)")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([\w-]+)=([^&\s]+)")
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 _LAUNCHER = re.compile(r"python[\d.]*|py|node|npx|bunx?|deno|pipx|pnpm|uvx?|cmd|/c|run|dlx|-.*")
 _UNTELLING = {"", "index", "main", "__main__", "cli", "server", "dist", "build", "src", "bin"}
 
@@ -41,7 +36,7 @@ class Address:
         flags = [x for x in zip(self.command, self.command[1:], strict=False) if x[0][:1] == "-"]
         assigned = [pair for text in texts for pair in _ASSIGNMENT.findall(text)]
         for name, value in (*self.env, *self.headers, *flags, *assigned):
-            remember_if_secret(name, value)
+            secrets.remember_if_secret(name, value)
         for password, token in _SECRET_PART.findall("\n".join(texts)):
             secrets.remember(password or token)
             secrets.remember(unquote(password))
@@ -61,14 +56,6 @@ class Address:
         return Path(self.command[0]).stem
 
 
-def remember_if_secret(name: str, value: str) -> None:
-    # Hiding every value would garble results that mention a folder or a project.
-    if _SECRET_NAME.search(name):
-        key = re.sub(r"^[A-Za-z-]+ ", "", value.strip())  # without a scheme, such as "Token"
-        secrets.remember(key)
-        secrets.remember(unquote(key))
-
-
 def checked_address(command: Any, url: Any, env: Any, cwd: Any, headers: Any) -> Address:
     """No message here repeats a value, which could be a key."""
     if (command is None) == (url is None):
@@ -78,7 +65,8 @@ def checked_address(command: Any, url: Any, env: Any, cwd: Any, headers: Any) ->
     if url is not None:
         if env or cwd:
             raise OmniError("env and cwd go with a command. Send a url its keys in headers.")
-        return Address(url=_url(url), headers=_headers(headers))
+        sent = checked_headers(dict(_pairs(headers, "headers")))
+        return Address(url=_url(url), headers=tuple(sent.items()))
     if headers:
         raise OmniError("headers go with a url. Give a command its keys in env.")
     if not isinstance(cwd, str | os.PathLike | None):
@@ -101,17 +89,6 @@ def _url(url: Any) -> str:
     if isinstance(url, str) and is_address(url := url.strip()):
         return url
     raise OmniError('url takes an http or https address, such as "http://localhost:8000/mcp".')
-
-
-def _headers(headers: Any) -> Pairs:
-    pairs = tuple((name, value.strip()) for name, value in _pairs(headers, "headers"))
-    for name, value in pairs:
-        if ":" in name or not _HEADER.fullmatch(f"{name}:{value}"):
-            raise OmniError(
-                f"The header {name.partition(':')[0]!r} cannot be sent. Its name must be one "
-                "word, and its value one line of ASCII."
-            )
-    return pairs
 
 
 def _pairs(given: Any, option: str) -> Pairs:

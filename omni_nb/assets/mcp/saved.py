@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from omni_nb.assets.mcp.address import remember_if_secret
 from omni_nb.assets.mcp.source import MCP
 from omni_nb.core.errors import OmniError
+from omni_nb.core.secrets import remember_if_secret
 
 MAX_BYTES = 4 * 2**20
 

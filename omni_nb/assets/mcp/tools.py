@@ -20,7 +20,7 @@ from omni_nb.core.asset import Asset, CallContext
 from omni_nb.core.calls import Capability
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 
 if TYPE_CHECKING:
     from mcp.types import Tool

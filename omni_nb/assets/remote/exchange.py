@@ -20,7 +20,7 @@ from omni_nb.assets.results import Described, join, to_image, to_result
 from omni_nb.core import secrets
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Result
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 from omni_nb.core.threads import to_the_end
 
 CANCEL_SECONDS = 3

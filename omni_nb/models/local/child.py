@@ -20,7 +20,7 @@ from contextlib import suppress
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 from omni_nb.core.threads import in_thread
 
 Process = subprocess.Popen[bytes]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")  # and the weights
 LARGEST_SHARE = 0.55  # of the safetensors' size that the GGUF can take

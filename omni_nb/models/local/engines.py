@@ -11,7 +11,7 @@ from pathlib import Path
 from secrets import token_urlsafe
 
 from omni_nb.core.errors import OmniError, require
-from omni_nb.core.model import ReportProgress
+from omni_nb.core.sending import ReportProgress
 from omni_nb.models.local import child, choice
 
 DRAFT = 3  # tokens guessed ahead. With the next one they make four, which a CPU checks at once.

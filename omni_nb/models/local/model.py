@@ -8,7 +8,8 @@ from typing import Any
 
 from omni_nb.core.errors import ModelError, OmniError
 from omni_nb.core.messages import Json, Reply, Request
-from omni_nb.core.model import Deltas, Model, ReportProgress
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas, ReportProgress
 from omni_nb.core.tokens import to_json
 from omni_nb.models import constrained
 from omni_nb.models.chat import ChatModel

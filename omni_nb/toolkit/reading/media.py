@@ -12,7 +12,8 @@ from omni_nb.assets.results import to_image
 from omni_nb.core import secrets
 from omni_nb.core.errors import ModelError, OmniError, ToolError
 from omni_nb.core.messages import Message, Request
-from omni_nb.core.model import Deltas, Model
+from omni_nb.core.model import Model
+from omni_nb.core.sending import Deltas
 from omni_nb.models.connect import connect
 from omni_nb.toolkit.folder import Folder
 from omni_nb.toolkit.internet.fetching import ask_server, checked_server, on_engine

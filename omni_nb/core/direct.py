@@ -8,15 +8,31 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 from omni_nb.core import secrets
-from omni_nb.core.errors import ModelError, OmniError
-from omni_nb.core.messages import Message, Reply, Request, ToolSpec
-from omni_nb.core.model import Chunk, Deltas, Model, Prompt, wait_to_retry
+from omni_nb.core.errors import OmniError
+from omni_nb.core.messages import Json, Message, Reply, Request, Stop, ToolCall, ToolSpec, Usage
+from omni_nb.core.sending import Deltas, Sender, send_with_retries
 from omni_nb.core.threads import engine, on_engine_thread
 
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a streamed reply. The field named like its kind holds it; thinking is `text`."""
+
+    kind: Literal["text", "thinking", "call", "stop", "usage", "error"]
+    text: str = ""
+    call: ToolCall | None = None
+    stop: Stop | None = None
+    usage: Usage | None = None
+    error: OmniError | None = None
+
+    def __repr__(self) -> str:
+        return f"Chunk({self.kind!r}, {getattr(self, self.kind, self.text)!r})"
+
+
+Prompt = str | Sequence[str | Reply | Json]
 Put = Callable[[Chunk], None]
 
 
@@ -49,8 +65,10 @@ def _message(part: object) -> Message:
 
 
 @dataclass
-class Alone:
-    model: Model
+class DirectCall:
+    """One request, in each of the four ways that `Model` offers to wait for its reply."""
+
+    model: Sender
     request: Request
 
     def reply(self) -> Reply:
@@ -96,21 +114,15 @@ class Alone:
         return asyncio.run_coroutine_threadsafe(self._ask(put), engine())
 
     async def _ask(self, put: Put | None) -> Reply:
-        model, screen = self.model, _Screen(put)
+        model, chunker = self.model, _Chunker(put)
         await model.prepare(lambda text, fraction: None)
         request = model.adapt(self.request)
-        body = model.encode(request)
-        for attempt in count():
-            try:
-                reply = await model.send(request, body, Deltas(screen.text, screen.thinking))
-                break
-            except ModelError as error:
-                wait = wait_to_retry(error, attempt)
-                # What a reader has been given cannot be taken back.
-                if wait is None or attempt >= model.retries or screen.has_begun:
-                    raise
-                await asyncio.sleep(wait)
-        screen.flush()
+        body, deltas = model.encode(request), Deltas(chunker.text, chunker.thinking)
+        # What a reader has been given cannot be taken back.
+        reply = await send_with_retries(
+            model, request, body, deltas, lambda *_: not chunker.has_begun
+        )
+        chunker.flush()
         made = sum(len(message.calls) for message in self.request.messages)
         calls = (replace(x, id=x.id or f"call{n:05}") for n, x in enumerate(reply.calls, made + 1))
         text, thinking = secrets.redact(reply.text), secrets.redact(reply.thinking)
@@ -118,7 +130,7 @@ class Alone:
         return replace(reply, message=message)
 
 
-class _Screen:
+class _Chunker:
     """Turns deltas into chunks, with any key hidden."""
 
     def __init__(self, put: Put | None) -> None:
