@@ -23,6 +23,7 @@ from omni_nb.core.output import Output
 from omni_nb.core.threads import read_on_engine
 from omni_nb.gate.approval import Approver, checked
 from omni_nb.gate.policies import Rules
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import Mode
 from omni_nb.journal.store import Journal, session_path
@@ -320,7 +321,7 @@ class Agent(Launcher):
         if changes.get("session") is None:
             shelf = None if "embedder" in changes else self._conversation.shelf
             fork._join(branch, self._conversation.session, new_id(), shelf)
-        elif own.journal.select("1 LIMIT 1"):
+        elif queries.last_event(own.journal):
             raise OmniError(
                 f"The session {own.session!r} has turns already, or notes. Fork to a new name, "
                 f"or open it with Agent(session={own.session!r})."

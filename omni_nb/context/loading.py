@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from omni_nb.context.window import Entry, Window
 from omni_nb.core.events import Distilled, Event
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 
 
@@ -21,8 +22,7 @@ def load_window(branch: Branch, *, agent: str = "", without: str = "") -> Window
     journal, window = branch.journal, Window()
     turns: list[tuple[str, int]] = []
     for turn in (turn for turn in reversed(branch.turns) if turn != without):
-        found = journal.select("trace = ? AND +kind = 'Distilled' ORDER BY seq DESC", turn)
-        last = next((x for x in found if isinstance(x, Distilled) and is_mine(x)), None)
+        last = next(filter(is_mine, reversed(queries.in_turn(journal, Distilled, turn))), None)
         turns.append((turn, last.seq if last else 0))
         if last:
             kept = {event.seq: event for event in journal.at(seq for seq, _ in last.kept)}

@@ -16,6 +16,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Usage
 from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import to_json
+from omni_nb.journal import queries
 from omni_nb.journal.record import CallRecord, Step, TurnRecord
 from omni_nb.journal.store import Journal
 from omni_nb.memory.store import Shelf
@@ -32,7 +33,7 @@ def on_its_own(made: Agent, session: str) -> Iterator[Agent]:
     wait_for_memory(made)  # so that the copy finds its embeddings in the cache
     own, journal, agent = made._conversation, Journal(), made._blank()
     branch = read_on_engine(own.finished_turns).copy_to(journal, session)
-    for event in own.journal.select("trace = '' AND session = ? ORDER BY seq", own.session):
+    for event in queries.outside_turns(own.journal, own.session):
         if isinstance(event, e.Remembered):
             identity = [event.text, event.speaker, event.at] if event.id is None else event.id
             event.key = Shelf(journal, session, None).note_key(identity)
@@ -59,7 +60,7 @@ def wait_for_memory(agent: Agent) -> None:
 def packed(journal: Journal) -> bytes:
     with TemporaryDirectory() as folder:
         path = Path(folder, "journal")
-        journal.rows("VACUUM INTO ?", str(path))
+        journal.save_as(path)
         return path.read_bytes()
 
 

@@ -87,6 +87,23 @@ class Journal:
             copy._prepare()
         return copy
 
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def save_as(self, path: Path) -> None:
+        self.rows("VACUUM INTO ?", str(path))
+
+    def lock_out_others(self) -> bool:
+        """Hold the file until it is closed. False if another program has it open."""
+        try:
+            for statement in ("PRAGMA busy_timeout = 500", "PRAGMA locking_mode = EXCLUSIVE"):
+                self._db.execute(statement)
+            self._db.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            return False
+        return True
+
     def _prepare(self) -> None:
         [(owner,)] = self._db.execute("PRAGMA application_id")
         [(version,)] = self._db.execute("PRAGMA user_version")

@@ -13,6 +13,7 @@ from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
+from omni_nb.journal import queries
 from omni_nb.journal.store import Journal, home, session_path
 from omni_nb.memory.forgetting import erase
 from omni_nb.memory.store import Shelf
@@ -58,8 +59,7 @@ class EmbeddedArchive(Archive):
     def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]:
         @cache
         def is_anothers(seq: int) -> bool:
-            sql = "SELECT json_extract(data, '$.source') FROM events WHERE seq = ?"
-            return self._shelf.journal.rows(sql, seq) != [(session,)]
+            return not queries.is_from(self._shelf.journal, seq, session)
 
         hits = self._shelf.search(query, k, allowed=is_anothers, visible=None, wait=wait)
         return [replace(hit, id=f"archive:{hit.id}", _number=0, _seq=0) for hit in hits]

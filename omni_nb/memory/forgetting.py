@@ -12,7 +12,7 @@ from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, handle
 from omni_nb.core import events as e
 from omni_nb.core.messages import Message, Result
 from omni_nb.core.tokens import to_json
-from omni_nb.journal import codec
+from omni_nb.journal import codec, queries
 from omni_nb.memory.store import Shelf, hit_of
 
 SHORTEST_SOUGHT = 12  # characters; a shorter text, such as "yes", is also part of other messages
@@ -28,23 +28,20 @@ def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> 
     """
     hit, journal, session = hit_of(target), shelf.journal, shelf.session
     assert hit
-    same_place = journal.select("session = ? AND number = ?", session, target.number)
+    same_place = queries.messages_numbered(journal, session, target.number, target.number)
     copies = [x for x in same_place if (other := hit_of(x)) and other.text == hit.text]  # replays
     eraser = _Eraser(target, hit.text, copies, redo)
 
     suspects = {event.seq: event for event in copies}
     for needle in (*eraser.mentions, *(text[:200] for text in eraser.sought)):
-        found = journal.select("+session = ? AND instr(data, ?)", session, to_json(needle)[1:-1])
-        suspects |= {event.seq: event for event in found}
+        suspects |= {event.seq: event for event in queries.holding(journal, session, needle)}
     for copy in copies:
         suspects |= {event.seq: event for event in journal.of_turn(copy.trace) if copy.trace}
-    for kind in ("Distilled", "EpochStarted", "ContextEdited"):
-        later = journal.select("kind = ? AND session = ? AND seq > ?", kind, session, eraser.first)
-        suspects |= {event.seq: event for event in later}
-    # These hold copies that are cut up in ways that cannot be searched for.
-    having = "kind = ? AND session = ? AND seq > ? AND instr(data, ?)"
-    for kind, name in (("ModelStarted", '"adapted":'), ("TurnStarted", '"not_undone":')):
-        suspects |= {x.seq: x for x in journal.select(having, kind, session, eraser.first, name)}
+    # The last two hold copies that are cut up in ways that cannot be searched for.
+    kinds: dict[type[e.Event], str] = {e.Distilled: "{", e.EpochStarted: "{", e.ContextEdited: "{"}
+    kinds |= {e.ModelStarted: '"adapted":', e.TurnStarted: '"not_undone":'}
+    for kind, having in kinds.items():
+        suspects |= {x.seq: x for x in queries.later(journal, kind, session, eraser.first, having)}
 
     cleaned = ((event, eraser.clean(event)) for _, event in sorted(suspects.items()))
     changed = [new for old, new in cleaned if new != old]

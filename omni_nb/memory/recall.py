@@ -10,6 +10,7 @@ from itertools import zip_longest
 
 from omni_nb.context.quotes import Hit, number_of
 from omni_nb.core import events as e
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import digest
 from omni_nb.memory.archive import Archive
@@ -33,8 +34,8 @@ class Recall:
     def is_visible(self, seq: int) -> bool:
         """Turns that were set aside are not remembered. Notes belong to no turn."""
         if (turn := self._turn_of.get(seq)) is None:
-            rows = self.shelf.journal.rows("SELECT trace FROM events WHERE seq = ?", int(seq))
-            turn = self._turn_of[seq] = rows[0][0] if rows else "none"
+            found = queries.turn_of(self.shelf.journal, seq)
+            turn = self._turn_of[seq] = "none" if found is None else found
         return not turn or turn in self.branch.turns
 
     def search(
@@ -52,7 +53,7 @@ class Recall:
             return seq not in without and (within is None or seq in within)
 
         # Each candidate costs a look-up, so with no turn off the branch only the hits are checked.
-        [(turns,)] = self.shelf.journal.rows("SELECT count(*) FROM turns")
+        turns = queries.turn_count(self.shelf.journal)
         visible = self.is_visible if turns != len(self.branch.turns) else lambda _: True
         own = self.shelf.search(query, k, allowed=allowed, visible=visible, wait=wait)
         own = [hit for hit in own if self.is_visible(hit._seq)]
@@ -65,18 +66,10 @@ class Recall:
         return list(filter(None, map(hit_of, self.shelf.journal.at(seqs[: k * 3]))))[:k]
 
     def _seqs_in(self, period: Period) -> list[int]:
-        rows = self.shelf.journal.rows(
-            "SELECT seq FROM events WHERE session = ? AND number IS NOT NULL AND json_extract("
-            "data, CASE kind WHEN 'Remembered' THEN '$.at' ELSE '$.time' END) BETWEEN ? AND ? "
-            "ORDER BY seq",
-            self.shelf.session,
-            *period,
-        )
-        return [seq for (seq,) in rows]
+        return queries.messages_during(self.shelf.journal, self.shelf.session, *period)
 
     def numbered(self, first: int, last: int) -> list[e.Event]:
-        condition = "session = ? AND number BETWEEN ? AND ? ORDER BY abs(number)"
-        events = self.shelf.journal.select(condition, self.shelf.session, first, last)
+        events = queries.messages_numbered(self.shelf.journal, self.shelf.session, first, last)
         return [event for event in events if not event.trace or event.trace in self.branch.turns]
 
     def find(self, id: str | int) -> e.Said | None:
@@ -116,16 +109,8 @@ class Recall:
 
     def _send_next(self, archive: Archive) -> bool:
         journal, session = self.shelf.journal, self.shelf.session
-        marks = journal.select(
-            "kind = 'Archived' AND session = ? AND json_extract(data, '$.archive') = ? "
-            "ORDER BY seq DESC LIMIT 1",
-            session,
-            archive.name,
-        )
-        sent = marks[0].through if marks and isinstance(marks[0], e.Archived) else 0
-        condition = "kind = 'Distilled' AND session = ? AND seq > ? ORDER BY seq LIMIT 1"
-        for event in journal.select(condition, session, sent):
-            assert isinstance(event, e.Distilled)
+        sent = queries.last_archived(journal, session, archive.name)
+        for event in queries.later(journal, e.Distilled, session, sent, limit=1):
             hits = list(filter(None, map(hit_of, journal.at(event.evicted))))
             mark = e.Archived(session=session, archive=archive.name, through=event.seq)
             if hits and event.turn in self.branch.turns:

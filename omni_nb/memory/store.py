@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, Hit, handle
 from omni_nb.core import events as e
 from omni_nb.core.tokens import to_json
+from omni_nb.journal import queries
 from omni_nb.journal.replay import digest
 from omni_nb.journal.store import Journal, home
 from omni_nb.search.documents import Document, Match, Report
@@ -47,13 +48,12 @@ def hit_of(event: e.Event) -> Hit | None:
 
 
 @dataclass
-class _Source:
+class JournalSource:
     journal: Journal
     session: str
 
     def after(self, id: int, /) -> Iterator[Document]:
-        condition = "seq > ? AND +session = ? AND +number IS NOT NULL ORDER BY seq LIMIT ?"
-        while page := self.journal.select(condition, id, self.session, PAGE):
+        while page := queries.messages_after(self.journal, self.session, id, PAGE):
             yield from self._documents(page)
             id = page[-1].seq
 
@@ -97,7 +97,7 @@ class Shelf:
         with self._lock:
             if self._index is None:
                 folder = self.journal.path and self.journal.path.with_suffix(".index")
-                source, listeners = _Source(self.journal, self.session), self.listeners
+                source, listeners = JournalSource(self.journal, self.session), self.listeners
 
                 def report(news: Any) -> None:
                     for listener in list(listeners):
@@ -110,8 +110,7 @@ class Shelf:
 
     def last_note(self) -> tuple[int, int]:
         """Its seq and number, or zeros."""
-        sql = "SELECT seq, number FROM events WHERE session = ? AND number < 0 ORDER BY number"
-        return next(iter(self.journal.rows(f"{sql} LIMIT 1", self.session)), (0, 0))
+        return queries.last_note(self.journal, self.session)
 
     def note_key(self, identity: object) -> str:
         return digest(to_json([self.session, identity]).encode(errors="replace"))

@@ -5,14 +5,15 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 from omni_nb.context.quotes import Hit
 from omni_nb.core import events as e
 from omni_nb.core.tokens import to_json
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 
 COLUMNS = 90
-_OWN = "json_extract(data, '$.turn') = trace"  # not of a run inside a tool
 
 
 @dataclass(frozen=True)
@@ -47,18 +48,14 @@ class Timeline:
         if self._head not in self.branch.turns:
             self.steps, self.distillations = [], []
         self._head = self.branch.head
-        sizes = ", json_extract(data, '$.tokens'), json_extract(data, '$.budget')"
-        self.steps += self._rows("ModelStarted", self.steps[-1][0] if self.steps else 0, sizes)
+        after = self.steps[-1][0] if self.steps else 0
+        self.steps += self._rows(e.ModelStarted, after, "tokens", "budget")
         after = self.distillations[-1] if self.distillations else 0
-        self.distillations += [seq for (seq,) in self._rows("Distilled", after)]
+        self.distillations += [seq for (seq,) in self._rows(e.Distilled, after)]
         return self
 
-    def _rows(self, kind: str, after: int, columns: str = "", having: str = "") -> list:  # type: ignore[type-arg]
-        rows = self.branch.journal.rows(
-            f"SELECT trace, seq{columns} FROM events WHERE kind = ? AND session = ? AND seq > ? "
-            f"AND instr(data, ?) AND {_OWN} ORDER BY seq",
-            *(kind, self.session, after, having or "{"),
-        )
+    def _rows(self, kind: type[e.Event], after: int, *fields: str, having: str = "") -> list[Any]:
+        rows = queries.own_fields(self.branch.journal, kind, self.session, after, having, *fields)
         return [row[1:] for row in rows if row[0] in self.branch.turns]
 
     def step_after(self, seq: int) -> int:
@@ -86,15 +83,15 @@ class Timeline:
 
         # A summary has it only if it has its very words; a paraphrase cannot be told for sure.
         words = hit.text.strip()[:60]
-        epochs = [seq for (seq,) in self._rows("EpochStarted", hit._seq)]
+        epochs = [seq for (seq,) in self._rows(e.EpochStarted, hit._seq)]
         for needle in (words, quote):
-            found = self._rows("EpochStarted", hit._seq, having=to_json(needle)[1:-1])
+            found = self._rows(e.EpochStarted, hit._seq, having=to_json(needle)[1:-1])
             for epoch in self.branch.journal.at(seq for (seq,) in found):
                 following = bisect_left(epochs, epoch.seq) + 1
                 for name in ("archival_memory_summary", "working_context"):
                     if needle in getattr(epoch, name):
                         mark(name, epoch.seq, next(iter(epochs[following : following + 1]), 2**62))
-        for kind in ("Recalled", "ToolFinished"):
+        for kind in (e.Recalled, e.ToolFinished):
             for (seq,) in self._rows(kind, hit._seq, having=quote):
                 mark("recalled", seq, self._evicted_at(seq))
         if hit._number > 0:

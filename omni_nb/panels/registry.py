@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine
+from omni_nb.journal import queries
 from omni_nb.panels.try_asset import Aside, Trial, form_fields, typed_arguments, types_of
 from omni_nb.registry.entry import Entry
 from omni_nb.registry.index.cards import Ranked
@@ -25,11 +26,6 @@ if TYPE_CHECKING:
 PAGE = 12
 QUICK_TO_INDEX = 300  # assets; a saved drawing does not wait for more to be compared
 SAFETY = {"run": "safe", "ask": "needs approval", "allow": "unsafe, allowed", "deny": "denied"}
-
-_FINISHED_CALLS = """
-SELECT seq, json_extract(data, '$.name'), json_extract(data, '$.outcome') FROM events
-WHERE kind = 'ToolFinished' AND session = ? AND seq > ? AND json_extract(data, '$.agent') = ?
-AND json_extract(data, '$.reused') IS NULL ORDER BY seq"""
 
 
 @dataclass(frozen=True)
@@ -129,7 +125,7 @@ class Catalogue(Registry, Drawn):
         """Count the newest calls, and give the tokens of each asset that is in the window."""
         settings, conversation = self._settings, self._conversation
         since = conversation.session, self._counted, conversation.agent
-        for seq, name, outcome in conversation.journal.rows(_FINISHED_CALLS, *since):
+        for seq, name, outcome in queries.calls_made(conversation.journal, *since):
             self._counted = seq
             if outcome not in ("denied", "skipped"):
                 self._calls[name] += 1

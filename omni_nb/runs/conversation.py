@@ -19,6 +19,7 @@ from omni_nb.core.calls import Decision
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Message
 from omni_nb.core.tokens import to_json
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
@@ -67,16 +68,15 @@ class Conversation:
 
     def pending_edit(self) -> e.ContextEdited | None:
         """The user's edit of the working context, if no turn has taken it up yet."""
-        newest = "kind = ? AND session = ? ORDER BY seq DESC LIMIT 1"
-        for edit in self.journal.select(newest, "ContextEdited", self.session):
-            if isinstance(edit, e.ContextEdited) and not edit.turn and edit.line == self.line:
-                resets = self.journal.select(newest, "BranchReset", self.session)
-                return None if resets and resets[0].seq > edit.seq else edit
-        return None
+        edit = queries.newest(self.journal, e.ContextEdited, self.session)
+        if edit is None or edit.turn or edit.line != self.line:
+            return None
+        reset = queries.newest(self.journal, e.BranchReset, self.session)
+        return None if reset and reset.seq > edit.seq else edit
 
     def edit_in(self, turn: str) -> e.ContextEdited | None:
-        edits = self.journal.select("trace = ? AND +kind = 'ContextEdited' ORDER BY seq", turn)
-        return next((x for x in edits if isinstance(x, e.ContextEdited) and x.by == "user"), None)
+        edits = queries.in_turn(self.journal, e.ContextEdited, turn)
+        return next((edit for edit in edits if edit.by == "user"), None)
 
     def _load(self) -> None:
         self._revision: int = self.journal.revision(self.session)
@@ -92,7 +92,7 @@ class Conversation:
 
     def every_turn(self) -> list[str]:
         """This agent's turns, set aside or not, with those that a fork began from."""
-        rows = self.journal.rows("SELECT id, line FROM turns WHERE session = ?", self.session)
+        rows = queries.turns(self.journal, self.session)
         return [id for id, line in rows if line == self.line or id in self.branch.turns]
 
     def sent_log(self, record: TurnRecord) -> SentLog:
@@ -166,11 +166,10 @@ class Conversation:
             self._load()
 
     def unsafe_calls(self, turn: str) -> list[str]:
-        started = self.journal.select("trace = ? AND +kind = 'ToolStarted' ORDER BY seq", turn)
         return [
             f"{call.name}({to_json(call.arguments)[1:-1][:120]})"
-            for call in started
-            if isinstance(call, e.ToolStarted) and call.unsafe
+            for call in queries.in_turn(self.journal, e.ToolStarted, turn)
+            if call.unsafe
         ]
 
     def extend(self, record: TurnRecord) -> None:

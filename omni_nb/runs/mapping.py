@@ -15,6 +15,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Screen
 from omni_nb.core.output import Misfit, Output
 from omni_nb.core.tokens import to_json
+from omni_nb.journal import queries
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import digest
 from omni_nb.journal.store import Journal
@@ -113,14 +114,13 @@ class Mapper:
         return waiting
 
     def _reuse(self, row: Row, key: str) -> bool:
-        newest = "SELECT id FROM turns WHERE key = ? ORDER BY seq DESC LIMIT 1"
-        for (turn,) in self.journal.rows(newest, key):
-            if (record := TurnRecord.of(turn, self.journal.of_turn(turn))).status == "done":
-                try:
-                    row.value = self.output.read(record.text) if self.output else record.text
-                except Misfit:  # a validator has changed
-                    return False
-                row.status, row.reused = "done", True
+        turn = queries.turn_with_key(self.journal, key)
+        if turn and (record := TurnRecord.of(turn, self.journal.of_turn(turn))).status == "done":
+            try:
+                row.value = self.output.read(record.text) if self.output else record.text
+            except Misfit:  # a validator has changed
+                return False
+            row.status, row.reused = "done", True
         return row.reused
 
     def _run(self, waiting: deque[tuple[Row, str, str]], advance: Callable[[], object]) -> None:

@@ -78,6 +78,22 @@ class EmbeddingCache:
                     "Delete that file; it is only a cache."
                 ) from error
 
+    def forget_texts(self, uses: Iterable[tuple[int, str]]) -> None:
+        """Delete by content. By id, it would take the vectors of other sessions too."""
+        contents = [(document, _content(text)) for document, text in uses]
+        try:
+            with self._connect() as cache:
+                cache.executemany(
+                    "DELETE FROM vectors WHERE content = ?", [x[1:] for x in contents]
+                )
+                cache.executemany("DELETE FROM uses WHERE document = ? AND content = ?", contents)
+        except sqlite3.Error as error:
+            if self._path.exists():  # a damaged one has been removed
+                raise OmniError(
+                    f"Nothing was deleted: {self._path} cannot be changed ({error}). Delete that "
+                    "file, which is only a cache, and try again."
+                ) from None
+
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from omni_nb.core import events as e
 from omni_nb.core.messages import Json
+from omni_nb.journal import queries
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
 from omni_nb.serve.wire import Refusal, frame
@@ -84,8 +85,7 @@ class Feed:
                 return
 
     def _catch_up(self, cursor: Cursor, newest: int) -> str:
-        condition = "seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
-        page = self._journal.select(condition, cursor.seq, newest, PAGE)
+        page = queries.between(self._journal, cursor.seq, newest, PAGE)
         return "".join(text for event in page for text in self._pass(cursor, event))
 
     def _pass(self, cursor: Cursor, event: e.Event) -> Iterator[str]:

@@ -16,6 +16,7 @@ from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Screen
 from omni_nb.core.messages import Json
 from omni_nb.core.threads import read_on_engine
+from omni_nb.journal import queries
 from omni_nb.journal.store import session_path
 from omni_nb.runs.conversation import new_id
 from omni_nb.runs.driver import Driver
@@ -54,8 +55,8 @@ class Session:
         def load() -> int:
             self.agent = self._service.new_agent(self.name, "defer", session=self.id)
             read_on_engine(partial(self._close_turn, "running", CRASHED))
-            [(newest,)] = self.agent._conversation.journal.rows("SELECT max(seq) FROM events")
-            return newest or 0
+            last = queries.last_event(self.agent._conversation.journal)
+            return last.seq if last else 0
 
         async with self.lock:
             if not (self.is_open or self.is_deleted):

@@ -13,6 +13,7 @@ from omni_nb.context.loading import load_window
 from omni_nb.context.requests import SentLog
 from omni_nb.core.host import Host
 from omni_nb.gate.policies import Rules
+from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
@@ -37,13 +38,11 @@ class Overview:
 
     @classmethod
     def of(cls, path: Path) -> Overview:
-        journal = Journal(path)
-        with closing(journal._db):
-            turns = [id for (id,) in journal.rows("SELECT id FROM turns ORDER BY seq")]
-            last = journal.select("1 ORDER BY seq DESC LIMIT 1")
+        with closing(Journal(path)) as journal:
+            turns, last = [id for id, _ in queries.turns(journal)], queries.last_event(journal)
             first = journal.start_of(turns[0]) if turns else None
         prompt = (first.prompt or first.message.text) if first else ""
-        return cls(path.stem, last[0].time if last else path.stat().st_mtime, len(turns), prompt)
+        return cls(path.stem, last.time if last else path.stat().st_mtime, len(turns), prompt)
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Transcript:
         settings = Settings(
             "", ScriptedModel([]), "", Kit(Registry()), Rules([]), "defer", (), 1, None, None, None
         )
-        for turn, line in journal.rows("SELECT id, line FROM turns ORDER BY seq"):
+        for turn, line in queries.turns(journal):
             record = TurnRecord.of(turn, journal.of_turn(turn))
             assert record.started
             run = Run(record, settings, Surface(Host), partial(_sent_log, journal))

@@ -18,7 +18,7 @@ from omni_nb.agent import _kernel_journal
 journal = _kernel_journal()
 journal.rows("UPDATE events SET data = json_remove(data, '$.user')")  # whoever made the recording
 recording.unlink(missing_ok=True)
-journal.rows("VACUUM INTO ?", str(recording))
+journal.save_as(recording)
 """
 
 
