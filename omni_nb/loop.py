@@ -50,7 +50,7 @@ async def _steps(turn: Turn) -> tuple[Status, str]:
 
 
 def _check_not_failing(turn: Turn) -> None:
-    if turn.settings.model._writes_code and len(failures_in_a_row(turn.record)) >= TRIES:
+    if turn.writes_code and len(failures_in_a_row(turn.record)) >= TRIES:
         raise LimitReached(
             f"The model's code failed {TRIES} times in a row, so there is no answer. Say more of "
             "how to do it, or use a stronger model."

@@ -79,4 +79,4 @@ class Call:
     seconds: float | None = None
     why: str = ""  # why it needs approval
     repeat: Repeat | None = None
-    replayed: bool = field(default=False, repr=False)  # the reply that made it was a recorded one
+    replayed: bool = field(default=False, repr=False)  # for an approver: it ran when recorded

@@ -120,8 +120,8 @@ def last_note(journal: Journal, session: str) -> tuple[int, int]:
 def last_archived(journal: Journal, session: str, archive: str) -> int:
     """The seq of the last distillation that was sent to this archive, or 0."""
     rows = journal.rows(
-        "SELECT json_extract(data, '$.through') FROM events WHERE kind = 'Archived' AND session = ? "
-        "AND json_extract(data, '$.archive') = ? ORDER BY seq DESC LIMIT 1",
+        "SELECT json_extract(data, '$.through') FROM events WHERE kind = 'Archived' "
+        "AND session = ? AND json_extract(data, '$.archive') = ? ORDER BY seq DESC LIMIT 1",
         *(session, archive),
     )
     return rows[0][0] or 0 if rows else 0

@@ -63,7 +63,6 @@ class CallRecord:
         # Copied, so that changing them cannot change what a decision was for.
         arguments = copy.deepcopy(self.arguments)
         call = Call(self.span, self.call.name, arguments, self.status, "", self.value, self.seconds)
-        call.replayed = self.reply.replayed
         if self.finished:
             call.result = self.finished.result.text
         if self.requested:

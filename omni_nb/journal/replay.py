@@ -110,6 +110,11 @@ class Replay:
         found = self.journal.with_key(ToolFinished, result_key(call))
         return found[0] if found else None
 
+    def ran_when_recorded(self, call: CallRecord) -> bool:
+        """Whether a replayed reply's call was let run at the time, and with no edit."""
+        runs = (self.followed or self.journal).with_key(ToolStarted, fingerprint(call), limit=200)
+        return call.reply.replayed and any(run.arguments == call.proposed for run in runs)
+
     def earlier(self, call: CallRecord, session: str) -> Earlier | None:
         """The last run of this call in this cell, or one anywhere in the session that was lost."""
         runs = self.journal.with_key(ToolStarted, fingerprint(call), limit=200)

@@ -73,7 +73,8 @@ class ChatModel(WireModel):
             if is_looping(request.begun + "".join(pieces).removeprefix(request.begun)):
                 raise _Looping
 
-        is_watched = self.streams and (self.is_small or self.code_actions)
+        # JSON may rightly repeat itself, as a list of labels does.
+        is_watched = self.streams and (self.is_small or self.code_actions) and not request.schema
         feed = Deltas(watch if is_watched else sorter.feed, deltas.thinking)
         try:
             reply = await super().exchange(request, body, feed)

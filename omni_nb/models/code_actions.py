@@ -12,6 +12,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from omni_nb.core.messages import (
@@ -191,10 +192,28 @@ def _failure(result: str, code: str, shared: tuple[str, ...]) -> str:
     lines = result.rpartition(TRACEBACK)[2].strip("\n").splitlines()
     error = (brief(line, 400) for line in lines if not line.startswith("  "))
     place = re.search(r"line (\d+), in <module>", result)
-    change = re.compile(rf"\s*(?:{'|'.join(shared)})\b[^#]*?(?: [-+*/]?= |inplace=True)")
-    changes = filter(change.match, code.splitlines()[: int(place[1]) - 1] if place else [])
-    done = [f"This has been done already: {line.strip()}" for line in changes]
+    ran = [x for x in ast.parse(code).body if x.lineno <= int(place[1])] if place else []
+    done = []
+    for line in ran:
+        for change in (node for node in ast.walk(line) if _changes(node, shared)):
+            if change is not line:  # within an `if` or a loop
+                done.append(f"This may have been done already: {ast.unparse(change)}")
+            elif line is not ran[-1]:
+                done.append(f"This has been done already: {ast.unparse(change)}")
     return "\n".join([FAILED, *error, *done])
+
+
+def _changes(node: ast.AST, shared: tuple[str, ...]) -> bool:
+    match node:
+        case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
+            changed = ast.unparse(target)
+        case ast.Delete(targets=[target, *_]):
+            changed = ast.unparse(target)
+        case ast.Expr(value=ast.Call()) if "inplace=True" in ast.unparse(node):
+            changed = ast.unparse(node)
+        case _:
+            return False
+    return re.split(r"\W", changed)[0] in shared
 
 
 def _output(result: Message, vision: bool) -> Message:
@@ -263,7 +282,12 @@ async def send(post: Send, request: Request, body: bytes, deltas: Deltas) -> Rep
 def _without_loading(code: str, request: Request) -> str:
     """Without a line that reads a shared frame from a file that nobody has named."""
     given = "\n".join([request.system, *(x.text for x in request.messages if x.role == "user")])
-    return _LOAD.sub(lambda x: "" if x[1] in request.shared and x[2] not in given else x[0], code)
+
+    def kept(line: re.Match[str]) -> str:
+        is_named = PurePath(line[2]).name in given
+        return line[0] if is_named or line[1] not in request.shared else ""
+
+    return _LOAD.sub(kept, code)
 
 
 def _calls(code: str, tools: Sequence[ToolSpec]) -> tuple[ToolCall, ...]:

@@ -18,6 +18,12 @@ OPEN, CLOSE = "<think>", "</think>"
 CALL_MARKS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
 
 _CALL_MARK = re.compile("|".join(map(re.escape, CALL_MARKS)))
+# Within a sentence, a mark that no call follows is only being spoken of.
+_CALL = re.compile(
+    rf"^[ \t]*(?:{_CALL_MARK.pattern})|(?:{_CALL_MARK.pattern})(?=\s*(?:[\w.-]+\s*)?[{{\[<>])",
+    re.MULTILINE,
+)
+_CLOSING = re.compile(rf"^{CLOSE}\n|{CLOSE}\n\n", re.MULTILINE)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _FUNCTION = re.compile(r"<function=([^>\n]*)>(.*?)(?:</function>|\Z)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([^>\n]*)>\n?(.*?)\n?</parameter>", re.DOTALL)
@@ -36,8 +42,8 @@ def sorted_out(message: Message, tools: Collection[str]) -> Message:
 
 def _without_thinking(message: Message) -> Message:
     text = message.text.lstrip()
-    # Some templates open the tag themselves, so the reply only closes it, at the end of a line.
-    if not (text.startswith(OPEN) or (OPEN not in text and f"{CLOSE}\n" in _unquoted(text))):
+    # Some templates open the tag themselves, so the reply only closes it.
+    if not (text.startswith(OPEN) or (OPEN not in text and _CLOSING.search(_unquoted(text)))):
         return message
     thinking, _, rest = text.removeprefix(OPEN).partition(CLOSE)
     return replace(message, text=rest.lstrip(), thinking=thinking.strip())
@@ -49,7 +55,7 @@ def _unquoted(text: str) -> str:
 
 
 def _without_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, ...]]:
-    if mark := _CALL_MARK.search(_unquoted(text)):
+    if mark := _CALL.search(_unquoted(text)):
         before, rest = text[: mark.start()].rstrip(), text[mark.start() :]
         if functions := _FUNCTION.findall(rest):
             return before, tuple(ToolCall("", name, _parameters(body)) for name, body in functions)

@@ -175,7 +175,7 @@ async def _decide(turn: Turn, ready: _Ready, earlier: Earlier | None) -> None:
     assert call.requested
     question = Question(
         replace(call.requested, _diff=asset._diff),
-        call.public(),
+        replace(call.public(), replayed=turn.replay.ran_when_recorded(call)),
         tool=to_json([asset.name, asset.description, asset.parameters]),
         waived=ready.verdict.action == "allow",
         waited_before=bool(earlier and earlier.finished and earlier.finished.waited),

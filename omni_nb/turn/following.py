@@ -37,7 +37,10 @@ def follow(turn: Turn, must_answer: bool = False) -> Step | None:
     was, turn.following, turn.differed = turn.following, None, ""
     if journal is None or (was is None and turn.has_asked):
         return None
-    turn.asking = turn.asking or turn.replay.key(_identity(turn)).partition("#")[2]
+    if not turn.asking:  # a resumed turn is the same asking as before
+        turn.asking = (_first_key(turn.record) or turn.replay.key(_identity(turn))).partition("#")[
+            2
+        ]
     for recorded in _candidates(turn, journal, was):
         difference = _difference(turn, recorded, must_answer)
         if not difference and _is_same_asking(recorded, turn.asking):
@@ -70,8 +73,12 @@ def _identity(turn: Turn) -> str:
     return digest(to_json(parts).encode(errors="replace"))
 
 
+def _first_key(record: TurnRecord) -> str:
+    return next((x.finished.key for x in _replies(record) if x.finished), "")
+
+
 def _is_same_asking(recorded: Recorded, asking: str) -> bool:
-    key = next((x.finished.key for x in _replies(recorded.record) if x.finished), "")
+    key = _first_key(recorded.record)
     return not key or key.endswith(f"#{asking}")  # a team's own steps have none
 
 
@@ -184,10 +191,11 @@ def _history(journal: Journal, started: e.TurnStarted) -> set[tuple[str, str]]:
 def _memory(journal: Journal, record: TurnRecord, before: int) -> list[object]:
     """What the user has put there by hand."""
     assert record.started
-    kinds = (e.Remembered, e.Pinned)
-    added = (x for kind in kinds for x in journal.of_kind(kind, record.started.session))
+    session = record.started.session
+    notes = {x.text for x in journal.of_kind(e.Remembered, session) if x.seq < before}
+    pins = {x.digest: x.on for x in journal.of_kind(e.Pinned, session) if x.seq < before}
     edits = (x for x in record.events if isinstance(x, e.ContextEdited) and x.by == "user")
-    return [sum(x.seq < before for x in added), *(edit.text for edit in edits)]
+    return [notes, {mark for mark, on in pins.items() if on}, *(edit.text for edit in edits)]
 
 
 def _step_difference(old: Step, new: Step, *, results: bool) -> str:

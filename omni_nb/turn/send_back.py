@@ -41,7 +41,7 @@ def _uncomputed(turn: Turn) -> str:
             f"{UNCOMPUTED} you ran no code. Work it out from the shared data, and then answer. "
             "If it needs no data, give the same answer again."
         )
-    if settings.model._writes_code and all(x.status != "denied" for x in record.calls.values()):
+    if turn.writes_code and all(x.status != "denied" for x in record.calls.values()):
         evidence = Evidence.of(record, turn.window.queue, turn.window.request().system)
         if numbers := evidence.unsupported(record.text):
             return f"{UNCOMPUTED} no output has {listed(numbers)}. Compute and print what I asked."

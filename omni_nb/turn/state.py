@@ -144,6 +144,12 @@ class Turn:
         )
 
     @property
+    def writes_code(self) -> bool:
+        """Whether the model acts by code. Under a recording it has not started, and cannot say."""
+        requests = (step.started.adapted for step in self.record.steps)
+        return self.settings.model._writes_code or any(x and x.written_calls for x in requests)
+
+    @property
     def record(self) -> TurnRecord:
         return self.writer.record
 

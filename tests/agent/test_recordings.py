@@ -27,7 +27,11 @@ def recording(tmp_path):
     agent = analyst(session=tmp_path / "made.sqlite")
     agent.run("The total?")
     agent.run("And why?")
-    agent._conversation.journal.rows("VACUUM INTO ?", str(file := tmp_path / "shipped.sqlite"))
+    return shipped(agent, tmp_path)
+
+
+def shipped(agent, folder):
+    agent._conversation.journal.save_as(file := folder / "shipped.sqlite")
     return file
 
 
@@ -120,3 +124,53 @@ def test_frozen_gives_a_loop_each_of_its_answers_and_no_more(notebook):
         assert [omni.ask("x", model=model, replay="frozen").text for _ in range(2)] == recorded
         with pytest.raises(omni.OmniError, match="no record"):
             omni.ask("x", model=model, replay="frozen")
+
+
+def test_code_that_was_denied_when_recorded_does_not_count_as_replayed(tmp_path):
+    (agent := analyst(session="made", approver=lambda call: False)).run("The total?")
+    again = live(replay=shipped(agent, tmp_path), approver=lambda call: call.replayed)
+    assert again.run("The total?").calls[0].status == "denied"
+
+
+def test_a_note_with_other_words_is_a_change(tmp_path):
+    (agent := analyst(session="made", embedder="none")).memory.add("The rate is 20%.")
+    agent.run("The total?")
+    (again := live(replay=shipped(agent, tmp_path), embedder="none")).memory.add("The rate is 5%.")
+    assert "differs from the recorded run: the memory" in repr(again.run("The total?"))
+
+
+def test_pinning_again_is_no_change():
+    for options in ({}, {"script": [], "replay": "frozen"}):
+        agent = analyst(session="pinned", embedder="none", **options)
+        agent.memory.pin(agent.memory.add("The rate is 20%."))
+        assert agent.run("The total?", key="total").text == "It is 6."
+
+
+def test_a_turn_that_waits_and_resumes_in_one_cell_stays_on_its_recording(recording, notebook):
+    agent = live(replay=recording, approver="defer")
+    with notebook.running("a"):
+        agent.approve(agent.run("The total?").pending[0].id)
+        assert agent.resume().text == "It is 6."
+
+
+def test_a_tool_that_recorded_code_calls_meets_the_gate(tmp_path):
+    @omni.tool(unsafe=True)
+    def wipe(name: str) -> str:
+        """Wipe a table."""
+        return "wiped"
+
+    def make(provider, **options):
+        model = omni.connect("ollama:small", base_url=provider.url, code_actions=True)
+        agent = omni.Agent(model, assets=[wipe], **options)
+        agent.share(names=["a"])
+        return agent
+
+    with Provider(["for name in names:\n    print(wipe(name))", "Done."]) as provider:
+        (agent := make(provider, session="made", approver=lambda call: True)).run("Go")
+        asked = []
+        again = make(
+            provider, replay=shipped(agent, tmp_path), approver=lambda x: not asked.append(x.name)
+        )
+        again.model._writes_code = False  # as the local model has it, until it is started
+        assert again.run("Go").calls[0].result.startswith("wiped")
+    assert asked == ["python", "wipe"]

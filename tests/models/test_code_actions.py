@@ -1,5 +1,6 @@
 """A model that writes Python blocks, behind a Chat Completions server."""
 
+import json
 from dataclasses import dataclass
 
 import pandas as pd
@@ -116,7 +117,7 @@ def test_after_a_failure_it_is_shown_the_error_and_what_was_changed_and_not_its_
 
 
 def test_reading_a_shared_frame_from_a_file_is_left_out_unless_the_user_named_it(make):
-    code = f"df = pd.read_csv('data.csv')  # yours\n{MEAN}"
+    code = f"df = pd.read_csv('old/data.csv')  # yours\n{MEAN}"
     for prompt, is_kept in (("The mean?", False), ("The mean in data.csv?", True)):
         [pending] = make(code, approver="defer").run(prompt).pending
         assert ("read_csv" in pending.arguments["code"]) == is_kept
@@ -198,3 +199,31 @@ def test_a_model_that_cannot_see_its_chart_is_told_so(make, provider):
     agent = make(block("df.plot()"), "I drew the amounts.")
     agent.model.vision = False
     assert "You cannot see the chart" in last(agent.run("Plot it").requests[-1])["content"]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("df['amount']=df['amount']*2", "This has been done already: df['amount'] ="),
+        ("df.dropna(\n    inplace=True)", "This has been done already: df.dropna("),
+        ("if df.empty:\n    df['amount'] = 0", "This may have been done already: df['amount'] = 0"),
+    ],
+)
+def test_a_change_before_a_failure_is_reported_however_it_is_written(make, provider, change, said):
+    make(f"{change}\ndf['Amount']", MEAN, "Done.").run("The mean?")
+    assert said in provider.requests[1]["messages"][-2]["content"]
+
+
+def test_a_value_keeps_a_name_that_a_tool_has_too(make):
+    agent = make("rate = df['amount'].sum()", "Done.", "print(rate + 1)", "Done.", assets=[rate])
+    agent.run("Keep the sum.")
+    assert agent.run("And one more?").calls[0].result == "71"
+    agent = make("print(rate * 2)", "Done.", assets=[rate])
+    agent.share(rate=0.25)
+    assert agent.run("Twice?").calls[0].result == "0.5"
+
+
+def test_a_list_of_equal_labels_is_no_loop(make):
+    labels = ["positive"] * 30
+    agent = make("print(1)", json.dumps({"value": labels}))
+    assert agent.run("Label them", output=list[str]).value == labels

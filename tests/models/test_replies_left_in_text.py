@@ -93,3 +93,12 @@ def test_json_in_a_string_is_read_only_where_the_schema_takes_no_string():
     for sent in (arguments, json.dumps(json.dumps(arguments))):
         run = omni.Agent(ScriptedModel([call("keep", sent), "ok"]), assets=[keep]).run("Go")
         assert run.calls[0].value == [[{"a": [1]}], "[2]", "[3]"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Qwen wraps a call in <tool_call> tags, and stops.", "It ends at </think>\nand goes on."],
+)
+def test_a_sentence_about_the_marks_is_left_as_it_is(text):
+    run, said, _ = run_on(text, 5)
+    assert (run.text, said, run.calls) == (text, text, [])

@@ -36,3 +36,20 @@ def test_a_conversion_that_loses_only_placeholders_runs(agent_that_calls):
     shared = {"df": pd.DataFrame({"x": ["1.5", "2", "n/a"]})}
     [made] = agent_that_calls("python", COERCE, share=shared).run("Go").calls
     assert made.value == pytest.approx([1.5, 2, NAN], nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("texts", "units"),
+    [
+        (["1.2M", "800K"], "K, M"),
+        (["2 kg", "500 g"], "g, kg"),
+        (["950", "2K"], "none, K"),
+        (["$5", "€7"], "$, €"),
+    ],
+)
+def test_no_conversion_is_given_that_would_drop_differing_units(agent_that_calls, texts, units):
+    agent = agent_that_calls("python", COERCE, share={"df": pd.DataFrame({"x": texts})})
+    assert "in several units" in agent.context.system_instructions
+    [refused] = agent.run("Go").calls
+    assert "to_numeric" not in refused.result
+    assert all(unit in refused.result.partition("its unit")[2] for unit in units.split(", "))

@@ -83,6 +83,7 @@ def _of_values(held: Any) -> list[str]:
     if kind == "string" and (numbers := numbers_in(held)):
         others = [f"also {', '.join(map(_value, numbers.others))}"] * bool(numbers.others)
         how = f" (clean them with {numbers.cleaning})" * bool(numbers.cleaning)
+        how = f" (in several units: {', '.join(numbers.units)})" if numbers.units else how
         return [f"numbers stored as text such as {_value(numbers.example)}{how}", *others]
     return [_all_values(held) or _such_as(held.drop_duplicates().iloc[:EXAMPLES])]
 

@@ -57,7 +57,14 @@ class Objects:
         """
         used = {name: value for name, value in list(self.values.items()) if mentions(code, name)}
         lent = namespace.setdefault(_LENT, {})
-        clashes = {name: x for name, x in tools.items() if re.search(rf"(?<![\w.]){name}\b", code)}
+        called = {
+            name: function
+            for name, function in tools.items()
+            if re.search(rf"(?<![\w.]){name}\b", code)
+            and callable(used.get(name, namespace.get(name, function)))  # or it names a value
+        }
+        clashes = dict(called)
+        used = {name: value for name, value in used.items() if name not in called}
         for name, value in used.items():
             held = namespace.get(name, vars(builtins).get(name, _MISSING))
             if held is _MISSING or held is lent.get(name, _MISSING):
@@ -72,7 +79,7 @@ class Objects:
             yield scope
         finally:
             if clashes:
-                _pass_on(before, scope, namespace, keeping=set(clashes))
+                _pass_on(before, scope, namespace, keeping=clashes.keys() - called.keys())
             for name, value in used.items():
                 if scope.get(name, value) is not value:
                     self.values[name], self.variables[name] = scope[name], name

@@ -12,6 +12,7 @@ _PLAIN = r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*"
 _GROUPED = r"\s*[-+]?[$€£¥]?\s*[-+]?(?:\d{1,3}(?:[, ]\d{3})+|\d*)(?:\.\d+)?(?<=\d)\s*[%$€£¥]?\s*"
 _DECIMAL_COMMA = r"\s*[-+]?(?:\d{1,3}(?:[. ]\d{3})+|\d+)(?:,\d+)?\s*[%€]?\s*"
 _LEADING = r"-?\d+(?:\.\d+)? ?(?:[\[(±].*|[A-Za-z°/]{1,6})?"  # "12 kg" or "5 (3-8)", and not a date
+_UNIT = re.compile(r"[A-Za-z°/%$€£¥]")
 _DIGITS_ALONE = r".str.replace(r'[^\d{}-]', '', regex=True)"
 # Each way of writing a number, and what must follow the column's name for pandas to read it.
 _CLEANING = {
@@ -27,8 +28,14 @@ class TextNumbers:
     example: str
     cleaning: str  # empty if pd.to_numeric can read them as they are
     others: list[str]  # a few texts that are not numbers, such as "-" or "n/a"
+    units: list[str]  # if there are several, as in "800K" and "1.2M", no one line can read them
 
     def conversion(self, column: str) -> str:
+        if self.units:
+            return (
+                f"take each number of {column} apart from its unit ({', '.join(self.units)}), and "
+                "bring all to one unit"
+            )
         return f"pd.to_numeric({column}{self.cleaning}, errors='coerce')"
 
 
@@ -46,4 +53,12 @@ def numbers_in(column: Any) -> TextNumbers | None:
     # Taking the digits out of "2019-20" or "<5" would make a number that nobody wrote.
     only = f".where(lambda x: x.str.fullmatch(r'{way}', na=False))"
     is_mixed = _CLEANING[way] and any(re.search(r"\d", x) for x in others)
-    return TextNumbers(example, (only if is_mixed else "") + _CLEANING[way], others[:3])
+    cleaning = (only if is_mixed else "") + _CLEANING[way]
+    return TextNumbers(example, cleaning, others[:3], _several_units(numbers) if cleaning else [])
+
+
+def _several_units(numbers: list[str]) -> list[str]:
+    units = {"".join(_UNIT.findall(re.split(r"[\[(±]", x)[0])) for x in numbers}
+    if not any(unit.isalpha() for unit in units):  # "$5" beside "7" is one unit, and "5K" is not
+        units.discard("")
+    return sorted(unit or "none" for unit in units)[:8] if len(units) > 1 else []
