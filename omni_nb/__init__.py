@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from omni_nb.assets.remote import RemoteAgent
     from omni_nb.assets.skills import Skill, load_skills
     from omni_nb.assets.toolbox import Toolbox
-    from omni_nb.core.calls import Decision
-    from omni_nb.core.errors import OmniError
+    from omni_nb.core.calls import Call, Decision
+    from omni_nb.core.errors import ModelError, OmniError
+    from omni_nb.core.messages import Message, Reply, Request, ToolCall, ToolSpec, Usage
     from omni_nb.core.model import Model
+    from omni_nb.core.sending import Deltas
     from omni_nb.goals import research
     from omni_nb.memory.archive import MemOS
     from omni_nb.models.connect import connect, register_provider
@@ -29,18 +31,27 @@ if TYPE_CHECKING:
 __all__ = [
     "MCP",
     "Agent",
+    "Call",
     "Command",
     "Decision",
+    "Deltas",
     "EndpointEmbedder",
     "MemOS",
+    "Message",
     "Model",
+    "ModelError",
     "OmniError",
     "Registry",
     "RemoteAgent",
+    "Reply",
+    "Request",
     "Run",
     "Skill",
     "Tool",
+    "ToolCall",
+    "ToolSpec",
     "Toolbox",
+    "Usage",
     "ask",
     "connect",
     "load_mcp",
@@ -53,19 +64,28 @@ __all__ = [
 
 _HOMES = {
     "Agent": "agent",
+    "Call": "core.calls",
     "Command": "assets.command",
     "Decision": "core.calls",
+    "Deltas": "core.sending",
     "EndpointEmbedder": "search.endpoints",
     "MCP": "assets.mcp",
     "MemOS": "memory.archive",
+    "Message": "core.messages",
     "Model": "core.model",
+    "ModelError": "core.errors",
     "OmniError": "core.errors",
     "Registry": "registry.registry",
     "RemoteAgent": "assets.remote",
+    "Reply": "core.messages",
+    "Request": "core.messages",
     "Run": "runs.run",
     "Skill": "assets.skills",
     "Tool": "assets.function",
+    "ToolCall": "core.messages",
+    "ToolSpec": "core.messages",
     "Toolbox": "assets.toolbox",
+    "Usage": "core.messages",
     "ask": "agent",
     "connect": "models.connect",
     "load_mcp": "assets.mcp",

@@ -1,57 +1,38 @@
-"""Agent: wires the parts together, and is the way in."""
+"""`Agent`: the public methods. The `Runner` behind each agent does the work."""
 
 from __future__ import annotations
 
-import copy
 import sys
-import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Never
 
-from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.calls import Decision
-from omni_nb.core.errors import OmniError, ToolError
-from omni_nb.core.host import Host, Screen
-from omni_nb.core.messages import Json, Message
+from omni_nb.core.errors import OmniError
+from omni_nb.core.host import Host
+from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
-from omni_nb.core.output import Output
 from omni_nb.core.threads import read_on_engine
 from omni_nb.gate.approval import Approver, checked
-from omni_nb.gate.policies import Rules
 from omni_nb.journal import queries
-from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import Mode
 from omni_nb.journal.store import Journal, session_path
 from omni_nb.memory.archive import MemOS
-from omni_nb.memory.store import Shelf
-from omni_nb.models.connect import connect
 from omni_nb.panels.context import Context
-from omni_nb.registry.available import Kit
+from omni_nb.registry.entry import as_asset
 from omni_nb.registry.registry import Registry
-from omni_nb.registry.selection import Discovery, Offer
-from omni_nb.runs.conversation import Conversation, new_id
+from omni_nb.registry.selection import Discovery
+from omni_nb.runs.conversation import new_id
 from omni_nb.runs.driver import astream
-from omni_nb.runs.options import (
-    check_settings,
-    checked_mode,
-    checked_prompt,
-    chosen_archive,
-    chosen_distiller,
-    warn_of_misspelt_names,
-)
-from omni_nb.runs.question import Files, Question
+from omni_nb.runs.options import Options
+from omni_nb.runs.question import Files, Question, checked_prompt
 from omni_nb.runs.run import Run
-from omni_nb.runs.runner import Launcher
-from omni_nb.runs.subagent import Plan, SubAgent
-from omni_nb.search.endpoints import embedder as chosen_embedder
+from omni_nb.runs.runner import Place, Runner, finish
+from omni_nb.runs.subagent import SubAgent
 from omni_nb.toolkit.data.shared import Shared
-from omni_nb.turn.state import Settings
-from omni_nb.views.drawn import Surface
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +45,7 @@ if TYPE_CHECKING:
     from omni_nb.panels.registry import Catalogue
 
 
-class Agent(Launcher):
+class Agent:
     """A model with tools and a conversation.
 
     Args:
@@ -111,62 +92,37 @@ class Agent(Launcher):
         replay: Mode | Path = "auto",
     ) -> None:
         secrets.remember_environment()
-        self.name, self.description = name, description
-        self.model = model if isinstance(model, Model) else connect(model)
-        self._asked_for = self.model.name  # "local" takes another name once it has started
-        recording = replay.expanduser().absolute() if isinstance(replay, Path) else None
-        self._replay = "auto" if isinstance(replay, Path) else checked_mode(replay)
-        self._base = Settings(
-            name,
-            self.model,
-            instructions,
-            Kit(assets if isinstance(assets, Registry) else Registry(assets, embedder=embedder)),
-            Rules(policies),
-            approver,
-            tuple(hooks) if isinstance(hooks, Iterable) else (hooks,),
-            max_steps,
-            context_tokens,
-            chosen_distiller(distiller, self.model),
-            memory_tools,
-            discovery,
-            plan=self.model.next_step if isinstance(self.model, Plan) else None,
-            recording=recording,
+        options = Options.of(
+            model=model,
+            name=name,
+            description=description,
+            instructions=instructions,
+            assets=assets,
+            context_tokens=context_tokens,
+            distiller=distiller,
+            embedder=embedder,
+            archive=archive,
+            memory_tools=memory_tools,
+            discovery=discovery,
+            max_steps=max_steps,
+            approver=approver,
+            policies=policies,
+            hooks=hooks,
+            replay=replay,
         )
-        check_settings(self._base)
-        warn_of_misspelt_names(self._base)
-        self._options: dict[str, Any] = {
-            "name": name,
-            "description": description,
-            "instructions": instructions,
-            "context_tokens": context_tokens,
-            "distiller": distiller,
-            "embedder": embedder,
-            "archive": archive,
-            "memory_tools": memory_tools,
-            "discovery": discovery,
-            "max_steps": max_steps,
-            "approver": approver,
-            "policies": self._base.rules.given,
-            "hooks": self._base.hooks,
-            "replay": recording or replay,
-        }
-        self._embedder = chosen_embedder(embedder)
-        self._archive = chosen_archive(archive, self._embedder)
-        self._shared = Shared()
-        self._surface = Surface(_host)
-        self._runs = weakref.WeakValueDictionary()
+        options.warn_of_misspelt_names()
         journal = _host_journal() if session is None else Journal(session_path(session))
-        kept_as = journal.path.stem if journal.path else new_id()
-        self._join(Branch.newest(journal, kept_as), kept_as)
+        self.name, self.description = name, description
+        self._runner = Runner(options, Place.newest(journal), _host, Shared())
 
-    def _join(
-        self, branch: Branch, session: str, line: str = "", shelf: Shelf | None = None
-    ) -> None:
-        hooks, watchers = self._base.hooks, self._surface.watchers
-        shelf = shelf or Shelf(branch.journal, session, self._embedder)
-        self._conversation = Conversation(
-            branch.journal, session, self.name, hooks, branch, watchers, shelf, self._archive, line
-        )
+    @property
+    def model(self) -> Model:
+        """Assign a Model or a name to change it, from the next turn on."""
+        return self._runner.options.model
+
+    @model.setter
+    def model(self, model: str | Model) -> None:
+        self._runner.configure(self._runner.options.changed(model=model))
 
     def run(
         self,
@@ -186,7 +142,7 @@ class Agent(Launcher):
             cells: Also send this many of the last cells run, with their output.
             key: Names the turn. Another with the same key replaces it, wherever it is run.
         """
-        return self._block(self._new("run", Question(prompt, output, files, cells, key, replay)))
+        return finish(self._runner.new("run", Question(prompt, output, files, cells, key, replay)))
 
     async def arun(
         self,
@@ -199,10 +155,10 @@ class Agent(Launcher):
         replay: Mode | None = None,
     ) -> Run:
         """`run`, for async code."""
-        driver = self._new("arun", Question(prompt, output, files, cells, key, replay))
+        driver = self._runner.new("arun", Question(prompt, output, files, cells, key, replay))
         async for _ in driver.awaiting():
             pass
-        return driver.occasion.run
+        return driver.invocation.run
 
     def stream(
         self,
@@ -216,7 +172,7 @@ class Agent(Launcher):
     ) -> Iterator[e.Event]:
         """Take a turn, yielding its events. Leaving the loop early stops it."""
         question = Question(prompt, output, files, cells, key, replay)
-        yield from self._new("stream", question).blocking()
+        yield from self._runner.new("stream", question).blocking()
 
     def astream(
         self,
@@ -230,7 +186,7 @@ class Agent(Launcher):
     ) -> AsyncIterator[e.Event]:
         """`stream`, for async code."""
         question = Question(prompt, output, files, cells, key, replay)
-        return astream(partial(self._new, "astream", question))
+        return astream(partial(self._runner.new, "astream", question))
 
     def start(
         self,
@@ -243,7 +199,7 @@ class Agent(Launcher):
         replay: Mode | None = None,
     ) -> Run:
         """Begin a turn in the background. See `run.wait`, `run.cancel` and `agent.send`."""
-        return self._start(Question(prompt, output, files, cells, key, replay))
+        return self._runner.start(Question(prompt, output, files, cells, key, replay))
 
     def map(
         self,
@@ -263,22 +219,13 @@ class Agent(Launcher):
             concurrency: The most runs at once.
             resume: Reuse the answers that this model, instructions, assets and shared data gave.
         """
-        from omni_nb.runs.mapping import Mapper, setup_marks
+        from omni_nb.runs.mapping import mapper_for
 
-        settings, wanted = self._settings(), None if output is None else Output.of(output)
-        marks = setup_marks(self._asked_for, settings, wanted, self._shared.fingerprints())
-        # Not "auto", which would replay a failure.
-        mode: Mode = "frozen" if self._replay == "frozen" else "off"
-
-        def start(text: str, key: str, screen: Screen) -> Run:
-            return self._blank()._start(Question(text, output, key=key, replay=mode), screen)
-
-        journal = self._conversation.journal
-        return Mapper(start, journal, marks, wanted, prompt, concurrency, resume).over(inputs)
+        return mapper_for(self._runner, output, prompt, concurrency, resume).over(inputs)
 
     def send(self, text: str) -> None:
         """Queue a message. The model gets it at its next step, in this turn or the next."""
-        self._conversation.mailbox.append(checked_prompt(text))
+        self._runner.conversation.mailbox.append(checked_prompt(text))
 
     def approve(self, id: str, *, arguments: Json | None = None, again: bool = False) -> None:
         """Let a pending call run, with other `arguments` if given; then `resume`.
@@ -290,157 +237,120 @@ class Agent(Launcher):
 
         def choose(request: e.ApprovalRequested) -> Decision:
             if arguments is not None:
-                self._check_edit(request, arguments)
+                self._runner.check_edit(request, arguments)
             was = request.repeat
             done = was and was.reusable and arguments in (None, was.arguments)
             return (
                 Decision(True, reuse=True) if done and request.replayed and not again else decision
             )
 
-        read_on_engine(lambda: self._conversation.decide(id, choose))
+        read_on_engine(lambda: self._runner.conversation.decide(id, choose))
 
     def deny(self, id: str, reason: str = "") -> None:
         """Refuse a pending call, telling the model why; then `resume`."""
         decision = checked(Decision(False, reason))
-        read_on_engine(lambda: self._conversation.decide(id, lambda request: decision))
+        read_on_engine(lambda: self._runner.conversation.decide(id, lambda request: decision))
 
     def resume(self) -> Run:
         """Go on with a turn that is waiting, or whose process died. A finished one is returned."""
-        return self._block(self._resumed("run"))
+        return finish(self._runner.resumed("run"))
 
     def share(self, *unnamed: Never, **objects: Any) -> None:
         """Let the model see and use live objects, by reference. Nothing is copied."""
         if unnamed:
             raise OmniError("Give each object a name for the model to use: agent.share(df=df).")
-        self._shared.add(objects)
+        self._runner.shared.add(objects)
 
     def fork(self, **changes: Any) -> Agent:
         """A new agent with this one's finished turns, and any of its options changed."""
-        fork = self._like(**changes)
-        branch, own = read_on_engine(self._conversation.finished_turns), fork._conversation
-        if changes.get("session") is None:
-            shelf = None if "embedder" in changes else self._conversation.shelf
-            fork._join(branch, self._conversation.session, new_id(), shelf)
-        elif queries.last_event(own.journal):
-            raise OmniError(
-                f"The session {own.session!r} has turns already, or notes. Fork to a new name, "
-                f"or open it with Agent(session={own.session!r})."
-            )
+        session, own = changes.pop("session", None), self._runner.conversation
+        options = self._runner.options.copied(**changes)
+        options.warn_of_misspelt_names()
+        branch = read_on_engine(own.finished_turns)
+        if session is None:
+            store = None if "embedder" in changes else own.store
+            place = Place(branch, own.session, new_id(), store)
         else:
-            fork._join(branch.copy_to(own.journal, own.session), own.session)
-        return fork
-
-    def _like(self, **changes: Any) -> Agent:
-        """A new agent with this one's options and shared objects."""
-        options: dict[str, Any] = {**self._options, "model": self.model, **changes}
-        if "assets" not in changes:
-            registry = self._base.kit.registry  # one that was passed in has its own embedder
-            options["assets"] = registry._copy(changes.get("embedder", registry._embedder))
-        like = Agent(**options)
-        like._shared = self._shared.copy()
-        return like
-
-    def _fresh(self, **changes: Any) -> Agent:
-        """`_like`, with a journal that nothing else reads, also in a kernel."""
-        fresh = self._like(**changes)
-        if changes.get("session") is None:
-            fresh._join(Branch(Journal(), {}), new_id())
-        return fresh
-
-    def _blank(self) -> Agent:
-        """This agent with no history, on a line of its own in the same session."""
-        blank, own = copy.copy(self), self._conversation
-        blank._surface, blank._shared = Surface(_host), self._shared.copy()
-        blank._join(Branch(own.journal, {}), own.session, new_id(), own.shelf)
-        return blank
-
-    def _aside(self, settings: Settings, prompt: str, screen: Screen) -> Run:
-        """Start a turn with other settings, which does not join the history."""
-        blank = self._blank()
-        blank._base, blank.model = settings, settings.model
-        return blank._start(Question(prompt, replay="off"), screen)
-
-    def _call_tool(self, name: str, arguments: Json) -> Any:
-        """Call a tool from the model's code. It is a run inside a tool, so it meets the gate."""
-        from omni_nb.panels.try_asset import one_call
-
-        blank = self._blank()
-        blank._base = one_call(self._base, "code", name, arguments)
-        run = blank.run(f"Call {name}.")
-        if not run.calls or run.calls[0].status != "ok":
-            raise ToolError(f"{name}: {run.calls[0].result if run.calls else run.reason}")
-        return run.calls[0].value
-
-    def _seed(self, messages: Sequence[Message]) -> None:
-        """Take what a user and an assistant have said elsewhere as the history."""
-        read_on_engine(lambda: self._conversation.seed(messages))
+            journal = Journal(path := session_path(session))
+            if queries.last_event(journal):
+                raise OmniError(
+                    f"The session {path.stem!r} has turns already, or notes. Fork to a new name, "
+                    f"or open it with Agent(session={path.stem!r})."
+                )
+            place = Place(branch.copy_to(journal, path.stem), path.stem)
+        return agent_with(self._runner.derive(options, place))
 
     def reset(self) -> None:
         """Set every turn aside. They stay in `history`."""
-        read_on_engine(self._conversation.reset)
+        read_on_engine(self._runner.conversation.reset)
 
     @property
     def context(self) -> Context:
-        journal = self._conversation.journal
-        return Context(self._next_window, self._budget, journal, self._surface)
+        return Context(self._runner)
 
     @property
     def memory(self) -> Memory:
         from omni_nb.panels.memory import Memory
 
-        return Memory(self._conversation, self.context, self._surface)
+        return Memory(self._runner)
 
     @cached_property
     def registry(self) -> Catalogue:
         from omni_nb.panels.registry import Catalogue
 
-        return Catalogue(self._base, self._conversation, self._surface, self._aside)
+        return Catalogue(self._runner)
 
     @property
     def history(self) -> History:
         from omni_nb.panels.history import History
 
-        return History(self._conversation, self._run_of, self._surface)
+        return History(self._runner)
 
     @property
     def approvals(self) -> Approvals:
         from omni_nb.panels.approvals import Approvals
 
-        return Approvals(self._conversation, self._surface)
+        return Approvals(self._runner.conversation, self._runner.surface)
 
     def widget(self) -> Any:
         """A chat with this agent, with its context window and trace beside it."""
         return _host().widget(self)
 
     def __repr__(self) -> str:
-        turns = len(self._conversation.branch.turns)
+        turns = len(self._runner.conversation.branch.turns)
         return f"<Agent {self.name} on {self.model.name}, turns: {turns}>"
 
-    def _as_asset(self) -> SubAgent:
-        return SubAgent(self.name, self.description, self._settings, self._conversation.memory)
 
-    def _budget(self) -> int:
-        return self._conversation.window.budget(self.model.name, self._base.budget)
+def runner_of(agent: Agent) -> Runner:
+    """What is behind an agent, for the rest of the package."""
+    return agent._runner  # noqa: SLF001
 
-    def _next_window(self) -> Window:
-        """The window, with the changes that the next step will make to its fixed part."""
-        conversation = self._conversation
-        if not conversation.running:
-            conversation.heed_forgetting()
-        window, edit = conversation.window, conversation.pending_edit()
-        epoch = replace(window.epoch, archival_memory_summary=window.summary)
-        if not window.queue:
-            settings = self._settings()
-            tools = Offer(settings.kit, settings.rules, settings.discovery).tools(window, 0)
-            epoch = replace(epoch, system_instructions=settings.system, tools=tools)
-        if edit or not epoch.working_context.startswith(window.working_context):
-            epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
-        return replace(window, epoch=epoch)
+
+def agent_with(runner: Runner) -> Agent:
+    agent = Agent.__new__(Agent)
+    agent.name, agent.description = runner.options.name, runner.options.description
+    agent._runner = runner  # noqa: SLF001
+    return agent
+
+
+def without_history(agent: Agent, session: str | None = None, **changes: Any) -> Agent:
+    """An agent like this one, in `session` or else in a journal that nothing else reads."""
+    runner = runner_of(agent)
+    options = runner.options.copied(**changes)
+    options.warn_of_misspelt_names()
+    journal = Journal(None if session is None else session_path(session))
+    return agent_with(runner.derive(options, Place.newest(journal)))
+
+
+@as_asset.register
+def _as_sub_agent(agent: Agent) -> SubAgent:
+    runner = runner_of(agent)
+    return SubAgent(agent.name, agent.description, runner.settings, runner.conversation.memory)
 
 
 def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
-    return Agent(**options)._blank().run(prompt, output=output, files=files)
+    return finish(runner_of(Agent(**options)).aside().new("run", Question(prompt, output, files)))
 
 
 def _host() -> Host:

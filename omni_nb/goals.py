@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, agent_with, runner_of
 from omni_nb.assets.function import Tool
+from omni_nb.core.asset import Traits, with_traits
 from omni_nb.core.calls import Call, Decision
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.messages import Usage
 from omni_nb.journal.record import TurnRecord
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, record_of
 from omni_nb.views.text import count, visible
 
 TOOL = "goal_met"
@@ -68,7 +68,7 @@ def pursue(agent: Agent, goal: str, turns: int, take_turn: Callable[[Agent, str]
     for left in range(turns, 0, -1):
         prompt = (REMINDER if runs else OPENING).format(goal=goal, left=left)
         runs.append(run := take_turn(worker, prompt))
-        if answer := _declared(run._record, is_team=agent._base.plan is not None):
+        if answer := _declared(record_of(run), is_team=runner_of(agent).base.plan is not None):
             return Findings("done", answer, "", runs)
     reason = f"The goal was not declared met in {count(turns, 'turn')}. {runs[-1].reason}"
     return Findings("limit", "", reason.strip(), runs)
@@ -88,12 +88,12 @@ def _left_alone(agent: Agent) -> Agent:
     answer = {"type": "string", "description": "The whole answer. The user sees nothing else."}
     schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
     tool = Tool(TOOL, "Declare the goal met, and give the final answer.", schema, declare)
-    own, worker = agent._base, copy.copy(agent)
-    tool._only_routes = True  # so that no allow-list takes it away
-    tool._hands_over = own.plan is None  # it ends the turn; a team's plan runs to its own end
-    approver = own.approver if callable(own.approver) else deny
-    worker._base = replace(own, kit=own.kit.plus([tool]), approver=approver)
-    return worker
+    runner = runner_of(agent)
+    # No allow-list takes it away. It ends the turn, but a team's plan runs to its own end.
+    with_traits(tool, Traits(only_routes=True, hands_over=runner.base.plan is None))
+    approver = runner.options.approver if callable(runner.options.approver) else deny
+    options = runner.options.changed(built_in=(tool,), approver=approver)
+    return agent_with(runner.derive(options, runner))
 
 
 def _declared(record: TurnRecord, is_team: bool) -> str:

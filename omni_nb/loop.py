@@ -1,4 +1,4 @@
-"""The loop: ponder, gate, execute, update. Every way of running an agent drives this one."""
+"""The loop: prepare, ponder, gate, execute. Every way of running an agent drives this one."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import asyncio
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Status
 from omni_nb.core.looping import is_looping
-from omni_nb.core.threads import raise_if_cancelled
+from omni_nb.core.threads import all_of, raise_if_cancelled
 from omni_nb.turn.discovery import discover
-from omni_nb.turn.execute import execute
-from omni_nb.turn.memory_tools import equip
-from omni_nb.turn.ponder import ponder
+from omni_nb.turn.execute import Admitted, alone_if_unsafe, execute, in_batches
+from omni_nb.turn.fit import fit
+from omni_nb.turn.gating import admit, approve, request_approvals
+from omni_nb.turn.memory_tools import add_memory_tools
+from omni_nb.turn.ponder import find_recorded_step, ponder, repeat, take_planned_step
 from omni_nb.turn.repetition import TRIES, failures_in_a_row
 from omni_nb.turn.send_back import sent_back
 from omni_nb.turn.state import LimitReached, Turn
@@ -22,7 +24,7 @@ async def take_turn(turn: Turn) -> None:
     try:
         await turn.prepare()
         await discover(turn)
-        equip(turn)
+        add_memory_tools(turn)
         turn.writer.finish(*await _steps(turn))
     except (asyncio.CancelledError, KeyboardInterrupt):  # Ctrl-C can land in an async tool
         turn.writer.finish("stopped")
@@ -37,16 +39,46 @@ async def take_turn(turn: Turn) -> None:
 async def _steps(turn: Turn) -> tuple[Status, str]:
     # A resumed turn may have calls left over, or its answer already, so pondering comes last.
     while not (ending := _ending(turn)) or (ending[0] == "done" and sent_back(turn)):
-        if not await execute(turn):
+        if not await _gate_and_execute(turn):
             return "waiting", ""
         raise_if_cancelled()
         if turn.record.handed_over:
             return "done", ""
         _check_not_failing(turn)
-        turn.deliver_messages()
-        last = len(turn.record.steps) + 1 >= turn.settings.max_steps
-        await ponder(turn, must_answer=last or turn.repetition.is_stuck)
+        await _prepare_and_ponder(turn)
     return ending
+
+
+async def _prepare_and_ponder(turn: Turn) -> None:
+    turn.deliver_messages()
+    if turn.settings.plan:
+        return await take_planned_step(turn)
+    is_last = len(turn.record.steps) + 1 >= turn.settings.max_steps
+    must_answer = is_last or turn.repetition.is_stuck
+
+    await discover(turn)  # which tools the model is shown
+    recorded = await find_recorded_step(turn, must_answer)
+    await fit(turn)  # clip, distil and recall, until the window is within its budget
+    return repeat(turn, recorded) if recorded else await ponder(turn, must_answer)
+
+
+async def _gate_and_execute(turn: Turn) -> bool:
+    """Answer the last reply's calls. False if one must wait for a decision."""
+
+    async def take(call: Admitted) -> None:
+        async with alone_if_unsafe(turn, call):
+            if await approve(turn, call):  # the gate's second half: a person, or the approver
+                await execute(turn, call)
+
+    turn.repetition.read(turn.record.steps[:-1])  # a resumed turn has not seen them yet
+    admitted = await admit(turn)  # the gate's first half: the policies
+    for batch in in_batches(admitted):
+        await all_of([take(call) for call in batch])
+        if not all(each.call.finished for each in batch):
+            request_approvals(turn, admitted)
+            return False
+    turn.repetition.read(turn.record.steps)
+    return True
 
 
 def _check_not_failing(turn: Turn) -> None:

@@ -11,11 +11,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast
 
+from omni_nb.agent import runner_of
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.host import Answer, Host, Manner, Screen
 from omni_nb.core.threads import Caller
 from omni_nb.runs.question import Files, Question
+from omni_nb.runs.run import record_of
 from omni_nb.sessions.plain import plain_turn
 from omni_nb.views.question import ask_in_text
 from omni_nb.views.text import brief, signature, visible
@@ -78,13 +80,13 @@ class Console:
     _line_is_open: bool = False
 
     def take_turn(self, agent: Agent, prompt: str, files: Files = ()) -> Run:
-        return self._follow(agent._new("stream", Question(prompt, files=files)))
+        return self._follow(runner_of(agent).new("stream", Question(prompt, files=files)))
 
     def resume(self, agent: Agent) -> Run:
-        return self._follow(agent._resumed("stream"))
+        return self._follow(runner_of(agent).resumed("stream"))
 
     def _follow(self, driver: Driver) -> Run:
-        run, self._last_aside = driver.occasion.run, ""
+        run, self._last_aside = driver.invocation.run, ""
         try:
             # Closing it stops the turn, also when Ctrl-C lands here and not in the driver.
             with closing(cast(Generator[e.Event], driver.blocking())) as events:
@@ -92,8 +94,8 @@ class Console:
                     self._show(event)
         finally:
             self._end_line()  # so that an error starts on its own line
-            if self.answers == "json" and run._record.started:
-                print_json(plain_turn(run._record))
+            if self.answers == "json" and record_of(run).started:
+                print_json(plain_turn(record_of(run)))
         for call in run.pending:
             tell(f"Not run, and waiting for approval: {call.name}({signature(call.arguments)})")
         return run

@@ -1,1 +1,1 @@
-"""Assets: the things that a model can call, and the registry that holds them."""
+"""The kinds of asset: the things that a model can call."""

@@ -135,7 +135,7 @@ def tool(
             capabilities=capabilities,
             examples=examples,
         )
-        made._signature = signature
+        made._signature = signature  # noqa: SLF001 - Tool's own arguments are public
         return functools.update_wrapper(made, function, updated=())  # type: ignore[return-value]
 
     return decorate if function is None else decorate(function)
@@ -163,3 +163,8 @@ def _example(given: Mapping[str, Any]) -> Example:
             f'Write an example as {{"prompt": ..., "arguments": {{...}}}}, with an optional '
             f'"result" and "answer". Got {given!r}.'
         ) from None
+
+
+def signature_of(made: Tool) -> Signature | None:
+    """None if the tool's schema was given, and not read from its function."""
+    return made._signature  # noqa: SLF001

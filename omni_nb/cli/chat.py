@@ -75,7 +75,9 @@ def _act(agent: Agent, console: Console, text: str) -> bool:
 
 
 def _is_unfinished(agent: Agent) -> bool:
-    latest = agent._conversation.latest
+    from omni_nb.agent import runner_of
+
+    latest = runner_of(agent).conversation.latest
     return bool(latest and latest.is_open)
 
 

@@ -72,6 +72,7 @@ def _share(text: str) -> float:
 def main(arguments: argparse.Namespace) -> int:
     from omni_nb import evals
     from omni_nb.config.importing import import_named
+    from omni_nb.evals.report import commonest_error
     from omni_nb.terminal import tell
 
     is_whole_test = arguments.split == "test" and not (arguments.level or arguments.limit)
@@ -102,7 +103,7 @@ def main(arguments: argparse.Namespace) -> int:
             retry_errors=arguments.retry_errors,
         )
     print(repr(results), flush=True)
-    if error := results._commonest_error():
+    if error := commonest_error(results.to_frame()):
         tell(f"Commonest error: {error}\nAdd --retry-errors to run those tasks again.")
     if arguments.scores:
         results.to_csv(arguments.scores, scores_only=True)
@@ -200,10 +201,11 @@ def _from_code(arguments: argparse.Namespace) -> Any:
 
 @contextmanager
 def _with_model(made: Any, model: Model) -> Iterator[Agent]:
+    from omni_nb.agent import runner_of
     from omni_nb.evals.attempt import entered
 
     with entered(made) as agent:
-        if agent._base.plan:
+        if runner_of(agent).base.plan:
             raise OmniError("--model cannot change a team. Set its members' models in the code.")
         yield agent.fork(model=model)
 

@@ -22,6 +22,7 @@ def add_parser(commands: Commands) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     from omni_nb.goals import pursue
+    from omni_nb.runs.run import record_of
     from omni_nb.sessions.plain import plain_turn, plain_usage
     from omni_nb.terminal import Console, print_json, tell
     from omni_nb.views.text import visible
@@ -29,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
     agent = agent_maker(arguments, default="researcher")(session=arguments.session)
     found = pursue(agent, text_of(arguments.goal), arguments.turns, Console("aside").take_turn)
     if arguments.json:
-        turns = [plain_turn(run._record) for run in found.runs]
+        turns = [plain_turn(record_of(run)) for run in found.runs]
         ending = {"status": found.status, "text": found.text, "reason": found.reason}
         print_json(ending | {"usage": plain_usage(found.usage), "turns": turns})
     elif found.status == "done":

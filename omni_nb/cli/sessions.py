@@ -116,9 +116,9 @@ def _delete(arguments: argparse.Namespace) -> int:
     if arguments.from_archives:
         session_files.unarchive(name)
     tell(f"Deleted {name}.")
-    for shelf, notes in session_files.archived(name):
+    for store, notes in session_files.archived(name):
         tell(
-            f"The archive {shelf.session} keeps {count(len(notes), 'message')} of it for other "
+            f"The archive {store.session} keeps {count(len(notes), 'message')} of it for other "
             "sessions. To erase those too, run this again with --from-archives."
         )
     return 0

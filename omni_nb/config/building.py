@@ -13,7 +13,7 @@ from typing import Any
 
 import omni_nb as omni
 from omni_nb import policies, teams, toolkit
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of, without_history
 from omni_nb.config.importing import import_agent, import_named
 from omni_nb.config.tables import Table
 from omni_nb.core import secrets
@@ -91,15 +91,16 @@ class Builder:
         assert table.code
         agent = import_agent(table.code, self.folder)
         if table.model or any(vars(self.overrides).values()):
-            if agent._base.plan:
+            if runner_of(agent).base.plan:
                 raise OmniError(f"{table.code} is a team. Set its members' models in the code.")
             if not (table.model or self.overrides.model):
                 raise OmniError(f"{table.code} has connected its own model. Add --model too.")
             options["model"] = self._model(table)
-        for name in options.keys() & {"policies", "hooks"}:
-            options[name] = [*agent._options[name], *options[name]]
+        own = runner_of(agent).options
+        for name, held in (("policies", own.policies.given), ("hooks", own.hooks)):
+            options[name] = [*held, *options.get(name, ())]
         assets = options.pop("assets", ())
-        fresh = agent._fresh(**options | changes)
+        fresh = without_history(agent, **options | changes)
         for asset in assets:
             fresh.registry.add(asset)
         return fresh

@@ -28,7 +28,7 @@ _FALLING = re.compile(r"\b(?:fell|fall|drop|de[cf]|low|less|fewer|down|los[st]|b
 
 
 @dataclass(frozen=True)
-class Source:
+class CallResult:
     """A call's result."""
 
     anchor: str  # the id of the drawn call
@@ -40,7 +40,7 @@ class Source:
 @dataclass(frozen=True)
 class _Found:
     value: Decimal
-    source: Source
+    source: CallResult
     at: int
 
 
@@ -48,7 +48,7 @@ class _Found:
 class Evidence:
     """All that an answer could rest on."""
 
-    results: list[Source]  # newest first
+    results: list[CallResult]  # newest first
     prompts: list[str]
     is_json: bool  # then a comma parts two numbers
 
@@ -118,11 +118,11 @@ class Evidence:
         return values | {abs(value) for value in values}
 
 
-def _source(turn: str, number: int, call: ToolCall, text: str, failed: bool) -> Source:
+def _source(turn: str, number: int, call: ToolCall, text: str, failed: bool) -> CallResult:
     if failed:  # what code printed before it failed is real, and its line numbers are not
         printed, traceback, _ = text.partition(TRACEBACK)
         text = printed if traceback else ""
-    return Source(anchor(turn, number), call.name, text, call.arguments)
+    return CallResult(anchor(turn, number), call.name, text, call.arguments)
 
 
 def _numbers(text: str) -> Iterator[re.Match[str]]:

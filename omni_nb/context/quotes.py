@@ -25,12 +25,21 @@ class Hit:
     time: datetime | None = None
     passage: str = field(default="", repr=False)
     why: str = ""
-    _seq: int = field(default=0, repr=False)
-    _number: int = field(default=0, repr=False)  # 0 if it came from a shared archive
+
+
+@dataclass(frozen=True)
+class StoredHit(Hit):
+    """With its place in the journal, which is 0 if it came from a shared archive."""
+
+    seq: int = 0
+    number: int = 0
 
     @property
-    def _handle(self) -> str:
-        return handle(self._number)
+    def handle(self) -> str:
+        return handle(self.number)
+
+    def public(self) -> Hit:
+        return Hit(self.id, self.text, self.score, self.speaker, self.time, self.passage, self.why)
 
 
 def handle(number: int) -> str:
@@ -42,12 +51,12 @@ def number_of(name: object) -> int:
     return int(found[2]) * (1 if found[1] == "m" else -1) if found else 0
 
 
-def label(hit: Hit) -> str:
+def label(hit: StoredHit) -> str:
     date = f"{hit.time:%Y-%m-%d}" if hit.time else ""
-    return f"[{' '.join(filter(None, [hit._handle, date, hit.speaker]))}]"
+    return f"[{' '.join(filter(None, [hit.handle, date, hit.speaker]))}]"
 
 
-def quote(hit: Hit, tokens: int) -> str:
+def quote(hit: StoredHit, tokens: int) -> str:
     """A hit on one line."""
     passage = " ".join((hit.passage or hit.text).split())
     return f"{label(hit)} {shortened(passage, tokens)}"

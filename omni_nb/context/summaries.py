@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from omni_nb.context.quotes import shortened
+from omni_nb.context.words import COMMON_WORDS
 from omni_nb.core.messages import Message, Reply, Request
 from omni_nb.core.tokens import estimate
 
@@ -84,21 +85,25 @@ def extractive_summary(earlier: str, lines: list[str], limit: int) -> str:
 def extract(lines: list[str], limit: int) -> str:
     """Choose sentences that cover the most TF-IDF weight for their length, and keep their order."""
     import numpy as np
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
     sentences = list(dict.fromkeys(s for line in lines for s in _sentences(line, limit // 3)))
     sentences = sentences[:: len(sentences) // MOST_SENTENCES + 1]
-    ignored = [*ENGLISH_STOP_WORDS, "user", "assistant", "tool"]
-    vectoriser = TfidfVectorizer(token_pattern=_WORD, stop_words=ignored, binary=True, norm=None)
-    try:
-        weights = vectoriser.fit_transform(sentences)
-    except ValueError:  # not one word among them
+    ignored, known = COMMON_WORDS | {"user", "assistant", "tool"}, dict[str, int]()
+    found = (sorted(set(re.findall(_WORD, x.lower())) - ignored) for x in sentences)
+    pairs = [(row, known.setdefault(x, len(known))) for row, own in enumerate(found) for x in own]
+    if not pairs:
         return ""
-    costs = np.array([estimate(sentence) + 1 for sentence in sentences])
-    uncovered, chosen = np.ones(weights.shape[1]), []
-    while (gains := (weights @ uncovered) / np.sqrt(costs) * (costs <= limit)).max() > 0:
+    rows, words = np.array(pairs).T
+    weights = np.log((1 + len(sentences)) / (1 + np.bincount(words))) + 1
+    costs, chosen = np.array([estimate(sentence) + 1 for sentence in sentences]), []
+    while True:
+        gains = (
+            np.bincount(rows, weights[words], len(sentences)) / np.sqrt(costs) * (costs <= limit)
+        )
+        if gains.max() <= 0:
+            break
         chosen.append(best := int(gains.argmax()))
-        uncovered[weights[best].indices] = 0
+        weights[words[rows == best]] = 0  # they are covered now
         limit -= costs[best]
     return "\n".join(sentences[index] for index in sorted(chosen))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from omni_nb.core.calls import Capability
 from omni_nb.core.messages import Example, Json
@@ -26,6 +26,21 @@ class CallContext:
     tools: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Traits:
+    """How the loop treats some of our own assets. Users' assets have the defaults."""
+
+    lives_in_kernel: bool = False  # its effects are gone after a restart
+    fails_alike: bool = False  # a call that failed would fail again, unless another came between
+    # In a replay a safe call runs again, unless the replay is frozen. These two overrule that.
+    on_replay: Literal["reuse", "always run"] | None = None
+    delegates: bool = False  # a call is a turn of another agent, which can wait and be resumed
+    only_routes: bool = False  # it only leads to other assets, so no allow-list need name it
+    hands_over: bool = False  # a call ends the turn
+    # What a call would change in a file. Without it, that is guessed from the arguments.
+    diff: Callable[[Json], str | None] | None = None
+
+
 class Asset(ABC):
     """Something that a model can call."""
 
@@ -41,13 +56,7 @@ class Asset(ABC):
     timeout: float | None = None
     capabilities: frozenset[Capability] = frozenset()
     examples: tuple[Example, ...] = ()
-    _lives_in_kernel: bool = False  # its effects are gone after a restart
-    _fails_alike: bool = False  # a call that failed would fail again, unless another came between
-    # In a replay a safe call runs again, unless the replay is frozen. These two overrule that.
-    _on_replay: Literal["reuse", "always run"] | None = None
-    _delegates: bool = False  # a call is a turn of another agent, which can wait and be resumed
-    _only_routes: bool = False  # it only leads to other assets, so no allow-list need name it
-    _hands_over: bool = False  # a call ends the turn
+    _traits = Traits()
 
     def as_code(self, arguments: Json) -> str | None:
         """Python that does what this call did with no agent, if there is any."""
@@ -57,13 +66,21 @@ class Asset(ABC):
     def check(self, arguments: Json) -> None:
         """Raise ToolError if the call could not be made, so that nobody is asked to approve it."""
 
-    def _diff(self, arguments: Json) -> str | None:
-        """What a call would change in a file. None leaves it to be guessed from the arguments."""
-        return None
-
     @abstractmethod
     async def call(self, arguments: Json, context: CallContext) -> Any:
         """Return any value. Raising is a result too."""
+
+
+A = TypeVar("A", bound=Asset)
+
+
+def traits_of(asset: Asset) -> Traits:
+    return asset._traits  # noqa: SLF001
+
+
+def with_traits(asset: A, traits: Traits) -> A:
+    asset._traits = traits  # noqa: SLF001
+    return asset
 
 
 class Source(ABC):

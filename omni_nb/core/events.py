@@ -145,7 +145,7 @@ class ApprovalRequested(Event):
     why: str
     repeat: Repeat | None = None
     replayed: bool = False  # whether the reply that made the call was
-    # The asset's `_diff`. Only the copy that is put to a person has it, so it is never journalled.
+    # The asset's own diff. Only the copy that is put to a person has it, so it is never journalled.
     _diff: Callable[[Json], str | None] | None = field(default=None, repr=False, compare=False)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from omni_nb.core.direct import Chunk, DirectCall, Prompt, request_for
@@ -11,6 +12,17 @@ from omni_nb.core.messages import Reply, Request
 from omni_nb.core.sending import Deltas, ReportProgress
 
 __all__ = ["Chunk", "Model"]  # pickles look for Chunk here
+
+
+@dataclass(frozen=True)
+class ModelTraits:
+    """What the package knows of its own models. `Model` says what each means."""
+
+    reads_pdf: bool
+    writes_code: bool
+    asked_for: str
+    stand_for: Callable[[str], None]
+    could_be: Callable[[str], bool | None]
 
 
 class Model(ABC):
@@ -24,6 +36,11 @@ class Model(ABC):
     _reads_pdf: bool = True  # as pages, rather than as the text that we take from them
     _writes_code: bool = False  # in place of tool calls, and is small enough to need watching
     _asked_for: str = ""  # what `connect` was given, where that bears on the replies
+
+    @property
+    def _traits(self) -> ModelTraits:
+        facts = self._reads_pdf, self._writes_code, self._asked_for
+        return ModelTraits(*facts, self._stand_for, self._could_be)
 
     def _stand_for(self, name: str) -> None:  # noqa: B027
         """Be the model of this name, if it is one of several that this one could start as."""
@@ -77,3 +94,7 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
+
+
+def model_traits(model: Model) -> ModelTraits:
+    return model._traits  # noqa: SLF001

@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
@@ -29,14 +29,15 @@ from omni_nb.evals.tasks import Task
 from omni_nb.notebook.cells import leave_cell
 from omni_nb.runs.driver import POLL
 from omni_nb.runs.question import Question
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, record_of
+from omni_nb.runs.runner import Runner
 from omni_nb.turn.state import Settings
 
 UNATTENDED = "A call needed approval, and nobody is asked in an evaluation. Pass approver=."
 
 
 @dataclass(frozen=True)
-class Rules:
+class AttemptRules:
     """What all the attempts of an evaluation share."""
 
     make_agent: Callable[..., Any] | Agent
@@ -67,7 +68,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Attempt:
-    rules: Rules
+    rules: AttemptRules
     task: Task  # with no truth
     files: dict[str, bytes]
     name: str  # of its journal
@@ -75,18 +76,18 @@ class Attempt:
 
     def describe(self, stop: Event) -> Json:
         """Make the agent and check it, sending nothing to its model."""
-        with self._agent() as (agent, task):
+        with self._agent() as (runner, task):
             self._prompt(task)
-            embedder = getattr(agent._embedder, "name", None)
-            return describe_agents(self._checked(agent), task) | {"embedder": embedder}
+            embedder = getattr(runner.options.embedder, "name", None)
+            return describe_agents(self._checked(runner), task) | {"embedder": embedder}
 
     def run(self, stop: Event) -> Outcome:
         outcome = Outcome()
         try:
-            with self._agent() as (agent, task):
-                self._checked(agent)
-                journals.wait_for_memory(agent)
-                outcome = self._take_turn(agent, task, stop)
+            with self._agent() as (runner, task):
+                self._checked(runner)
+                journals.wait_for_memory(runner)
+                outcome = self._take_turn(runner, task, stop)
         except Refused:
             raise
         except (Exception, SystemExit) as error:
@@ -94,7 +95,7 @@ class Attempt:
         return outcome
 
     @contextmanager
-    def _agent(self) -> Iterator[tuple[Agent, Task]]:
+    def _agent(self) -> Iterator[tuple[Runner, Task]]:
         with ExitStack() as stack:
             temporary = TemporaryDirectory(prefix="omni-task-", ignore_cleanup_errors=True)
             folder = Path(stack.enter_context(temporary)).resolve()
@@ -104,18 +105,17 @@ class Attempt:
             made: Any = self.rules.make_agent
             if not isinstance(made, Agent):
                 made = made(task) if takes_task(made) else made()
-            made = stack.enter_context(entered(made))
-            agent = stack.enter_context(journals.on_its_own(made, self.name))
-            agent.share(**{name: _frame(name, content) for name, content in self.tables.items()})
-            steps = agent._base.max_steps
-            if self.rules.max_steps and not agent._base.plan:  # so that its last step answers
+            given = runner_of(stack.enter_context(entered(made)))
+            steps, approver = given.base.max_steps, self.rules.approver or given.base.approver
+            if self.rules.max_steps and not given.base.plan:  # so that its last step answers
                 steps = min(steps, self.rules.max_steps)
-            approver = self.rules.approver or agent._base.approver
-            agent._base = replace(agent._base, max_steps=steps, approver=approver)
-            yield agent, task
+            apart = journals.on_its_own(given, self.name, max_steps=steps, approver=approver)
+            runner = stack.enter_context(apart)
+            runner.shared.add({name: _frame(name, data) for name, data in self.tables.items()})
+            yield runner, task
 
-    def _checked(self, agent: Agent) -> list[Settings]:
-        agents = list(members(agent._settings(), iter(self.rules.begun_on)))
+    def _checked(self, runner: Runner) -> list[Settings]:
+        agents = list(members(runner.settings(), iter(self.rules.begun_on)))
         check_approver(agents)
         return agents
 
@@ -128,11 +128,11 @@ class Attempt:
         files = (f"Attached file: {file.name if known else file}" for file in task.files)
         return prompt.replace("{}", "\n\n".join([task.question, *files]))
 
-    def _take_turn(self, agent: Agent, task: Task, stop: Event) -> Outcome:
+    def _take_turn(self, runner: Runner, task: Task, stop: Event) -> Outcome:
         meter, outcome, began = _Meter(self.rules), Outcome(), time.monotonic()
         question = Question(self._prompt(task), task.output, replay="off")
-        driver = agent._new("start", question, meter)
-        run, meter.halt = driver.occasion.run, driver.stop
+        driver = runner.new("start", question, meter)
+        run, meter.halt = driver.invocation.run, driver.stop
         driver.start()
         deadline = began + (self.rules.timeout or float("inf"))
         while not (meter.closed.wait(POLL) or stop.is_set() or time.monotonic() > deadline):
@@ -146,7 +146,7 @@ class Attempt:
         outcome.seconds = time.monotonic() - began
         outcome.status, outcome.error = self._ending(run, meter, time.monotonic() > deadline)
         read_on_engine(lambda: _read(run, outcome))
-        outcome.journal = journals.packed(agent._conversation.journal)
+        outcome.journal = journals.packed(runner.conversation.journal)
         return outcome
 
     def _ending(self, run: Run, meter: _Meter, is_late: bool) -> tuple[str, str]:
@@ -169,7 +169,7 @@ def _frame(name: str, content: bytes) -> pd.DataFrame:
 
 
 def _read(run: Run, outcome: Outcome) -> None:
-    record = run._record
+    record = record_of(run)
     last = record.steps[-1].finished if record.steps else None
     if run.status == "done" or (run.status == "limit" and last and not last.message.calls):
         outcome.reply, outcome.unsupported = run.text, run.unsupported
@@ -180,7 +180,7 @@ def _read(run: Run, outcome: Outcome) -> None:
 class _Meter(Screen):
     """Counts requests and their cost, those of sub-agents too, and stops the run at a limit."""
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: AttemptRules) -> None:
         self.rules, self.closed = rules, Event()
         self.halt: Callable[[], None] = lambda: None
         self.asked: dict[str, str] = {}  # the model of each request, by its span

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from markupsafe import Markup
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
-from omni_nb.views.drawn import Drawn, Surface
-
-if TYPE_CHECKING:
-    from omni_nb.evals.results import Results
+from omni_nb.evals.report import Report
+from omni_nb.runs.run import Run
+from omni_nb.views.drawn import Drawn, Surface, html_of
 
 PAGE = 15
 _SEARCHED = ("task_id", "question", "answer", "truth", "error")
@@ -28,12 +28,10 @@ class _Page:
 class Browser(Drawn):
     _template = "results"
 
-    def __init__(self, results: Results, surface: Surface) -> None:
-        self.results, self._surface = results, surface
-        # Worked out once, because the widget is drawn on the thread that runs every agent.
-        self.table, self.causes = results._table(), results._causes()
-        self.remarks, self.error = results._remarks(), results._commonest_error()
-        self.levels = [str(level) for level in sorted(results._frame["level"].dropna().unique())]
+    def __init__(
+        self, report: Report, rows: list[Json], open: Callable[[str, int], Run], surface: Surface
+    ) -> None:
+        self.report, self._rows, self._open, self._surface = report, rows, open, surface
 
     def page(self, outcome: str, level: str, query: str, first: int) -> _Page:
         words = query.casefold().split()
@@ -45,7 +43,7 @@ class Browser(Drawn):
             text = " ".join(row[name] or "" for name in _SEARCHED).casefold() if words else ""
             return all(word in text for word in words)
 
-        found = [(place, row) for place, row in enumerate(self.results._rows) if matches(row)]
+        found = [(place, row) for place, row in enumerate(self._rows) if matches(row)]
         return _Page(found[first : first + PAGE], first, len(found))
 
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
@@ -56,9 +54,9 @@ class Browser(Drawn):
                 step = PAGE if action == "later" else -PAGE
                 state["first"] = max(int(fields["value"]) + step, 0)
             case "open":
-                row = self.results._rows[int(fields["value"])]
+                row = self._rows[int(fields["value"])]
                 try:
-                    trace = Markup(self.results.open(row["task_id"], row["repeat"])._html())
+                    trace = Markup(html_of(self._open(row["task_id"], row["repeat"])))
                 except OmniError as error:
                     trace = Markup.escape(str(error))
                 state.update(opened=int(fields["value"]), trace=trace)

@@ -100,7 +100,8 @@ def compare(first: Source, second: Source) -> Comparison:
     pairs = pairs.reset_index()
     gained, flips = int((changes > 0).sum()), int((changes != 0).sum())
     names = _names(runs)
-    costs = [total_cost(each._frame[each._frame["task_id"].isin(shared)]) for each in runs]
+    frames = (each.to_frame() for each in runs)
+    costs = [total_cost(frame[frame["task_id"].isin(shared)]) for frame in frames]
     return Comparison(
         names=(names[0], names[1]),
         tasks=len(shared),
@@ -116,7 +117,7 @@ def compare(first: Source, second: Source) -> Comparison:
 
 
 def _by_task(results: Results) -> pd.DataFrame:
-    scored = results._frame[results._frame["correct"].notna()]
+    scored = results.to_frame().dropna(subset="correct")
     shares = scored.groupby("task_id")["correct"].mean().astype(float)
     return scored.drop_duplicates("task_id").set_index("task_id").assign(share=shares)
 
@@ -151,7 +152,7 @@ def sql(query: str, *runs: Source | Iterable[Source]) -> pd.DataFrame:
 
 def plot_cost(*runs: Source | Iterable[Source], ax: Any = None) -> Any:
     """Each run's accuracy against its cost, or its tokens if a price is unknown. Returns Axes."""
-    frames = {name: results._frame for name, results in _named(runs).items()}
+    frames = {name: results.to_frame() for name, results in _named(runs).items()}
     return plots.accuracy_against_cost(frames, ax)
 
 

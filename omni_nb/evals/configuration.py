@@ -13,7 +13,7 @@ from typing import Any
 
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Message, Request
-from omni_nb.core.model import Model
+from omni_nb.core.model import Model, model_traits
 from omni_nb.core.output import Output
 from omni_nb.core.threads import engine
 from omni_nb.evals.tasks import Task
@@ -37,7 +37,7 @@ def members(settings: Settings, begun_on: Iterator[str], depth: int = 0) -> Iter
 
     `begun_on` names their models so far, since "local" may have come to mean another.
     """
-    settings.model._stand_for(next(begun_on, ""))
+    model_traits(settings.model).stand_for(next(begun_on, ""))
     told = set[str]()
 
     def tell(text: str, fraction: float | None = 0) -> None:
@@ -46,11 +46,11 @@ def members(settings: Settings, begun_on: Iterator[str], depth: int = 0) -> Iter
             log.log(logging.INFO if fraction is None else logging.WARNING, text)
 
     _on_engine(settings.model.prepare(tell))
-    _on_engine(settings.kit.registry._refresh(tell))
+    _on_engine(settings.available.table.refresh(tell))
     yield settings
     for _, asset in _assets(settings):
         if isinstance(asset, SubAgent) and depth < MOST_NESTED:
-            yield from members(asset._settings().inside(settings), begun_on, depth + 1)
+            yield from members(asset.settings().inside(settings), begun_on, depth + 1)
 
 
 def _on_engine(work: Coroutine[Any, Any, Any]) -> None:
@@ -58,8 +58,8 @@ def _on_engine(work: Coroutine[Any, Any, Any]) -> None:
 
 
 def _assets(settings: Settings) -> list[tuple[str, Any]]:
-    names = dict.fromkeys([*settings.kit.registry._entries, *settings.kit.own])
-    return [(name, entry.asset) for name in names if (entry := settings.kit.entry(name))]
+    names = dict.fromkeys([*settings.available.table.entries, *settings.available.own])
+    return [(name, entry.asset) for name in names if (entry := settings.available.entry(name))]
 
 
 def check_approver(agents: list[Settings]) -> None:
@@ -94,11 +94,11 @@ def _describe(agent: Settings, placeless: Callable[[str], str]) -> Json:
     return {
         "model": agent.model.name,
         "request": _request_options(agent.model)
-        | ({"code_actions": True} if agent.model._writes_code else {}),
+        | ({"code_actions": True} if model_traits(agent.model).writes_code else {}),
         "instructions": placeless(agent.instructions_and_outline),
         "tools": {
             name: BUILT_IN
-            if agent.kit.is_built_in(name)
+            if agent.available.is_built_in(name)
             else fingerprint(placeless(f"{asset.description} {asset.parameters}"))
             for name, asset in _assets(agent)
         },

@@ -111,6 +111,12 @@ class Folder:
         with self._table("results").open("ab") as file:
             os.fsync(file.fileno())  # it was paid for
 
+    def attempts(self) -> list[Json]:
+        """A row for each, in the tasks' order. Of one that was tried again, the later counts."""
+        order = {id: place for place, id in enumerate(self.config()["setup"]["tasks"])}
+        latest = {(row["task_id"], row["repeat"]): row for row in self.read("results")}
+        return [latest[key] for key in sorted(latest, key=lambda k: (order.get(k[0], -1), k[1]))]
+
     def read(self, table: str) -> list[Json]:
         path, rows = self._table(table), list[Json]()
         *lines, _unfinished = path.read_bytes().split(b"\n") if path.exists() else [b""]

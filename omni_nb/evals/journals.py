@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Usage
@@ -19,42 +20,43 @@ from omni_nb.core.tokens import to_json
 from omni_nb.journal import queries
 from omni_nb.journal.record import CallRecord, Step, TurnRecord
 from omni_nb.journal.store import Journal
-from omni_nb.memory.store import Shelf
+from omni_nb.memory.store import MessageStore
 from omni_nb.models.scripted import ScriptedModel
 from omni_nb.runs.run import Run
+from omni_nb.runs.runner import Place, Runner
 from omni_nb.views.text import clipped
 
 LONGEST_CELL = 1000  # characters of a call's arguments or result in a table; the journal has all
 
 
 @contextmanager
-def on_its_own(made: Agent, session: str) -> Iterator[Agent]:
+def on_its_own(made: Runner, session: str, **changes: Any) -> Iterator[Runner]:
     """The agent, with its notes and turns, in a new journal. What it does next stays there."""
     wait_for_memory(made)  # so that the copy finds its embeddings in the cache
-    own, journal, agent = made._conversation, Journal(), made._blank()
+    own, journal = made.conversation, Journal()
     branch = read_on_engine(own.finished_turns).copy_to(journal, session)
     for event in queries.outside_turns(own.journal, own.session):
         if isinstance(event, e.Remembered):
             identity = [event.text, event.speaker, event.at] if event.id is None else event.id
-            event.key = Shelf(journal, session, None).note_key(identity)
+            event.key = MessageStore(journal, session, None).note_key(identity)
         if isinstance(event, e.Remembered | e.Pinned):
             journal.append(replace(event, session=session))
     if edit := own.pending_edit():
         journal.append(replace(edit, session=session, line=""))
-    agent._join(branch, session)
-    agent._conversation.mailbox.extend(own.mailbox)
+    runner = made.derive(made.options.changed(**changes), Place(branch, session))
+    runner.conversation.mailbox.extend(own.mailbox)
     try:
-        yield agent
+        yield runner
     finally:
-        if agent._conversation.shelf.is_indexed:
-            agent._conversation.shelf.index.close()
+        if runner.conversation.store.is_indexed:
+            runner.conversation.store.index.close()
 
 
-def wait_for_memory(agent: Agent) -> None:
+def wait_for_memory(runner: Runner) -> None:
     """Embedding runs in the background, and a score must not depend on how far it has got."""
-    conversation = agent._conversation
-    if conversation.shelf.last_note()[0] or conversation.window.has_overflowed:
-        conversation.shelf.search("ready", 1, allowed=None, visible=None, wait=True)
+    conversation = runner.conversation
+    if conversation.store.last_note()[0] or conversation.window.has_overflowed:
+        conversation.store.search("ready", 1, allowed=None, visible=None, wait=True)
 
 
 def packed(journal: Journal) -> bytes:
@@ -71,8 +73,8 @@ def open_run(path: Path, turn: str, model: str) -> Run:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         copy = Path(shutil.copyfile(path, Path(folder, path.name)))
         reader = Agent(ScriptedModel([], name=model), session=copy, embedder="none")
-        with on_its_own(reader, path.stem) as agent:
-            return agent._run_of(turn)
+        with on_its_own(runner_of(reader), path.stem) as runner:
+            return runner.run_of(turn)
 
 
 def steps_and_calls(record: TurnRecord) -> tuple[list[Json], list[Json]]:

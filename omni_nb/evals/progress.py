@@ -17,7 +17,7 @@ from omni_nb.views.drawn import Drawn, Surface
 from omni_nb.views.text import duration, visible
 
 
-class Progress(Drawn):
+class ProgressView(Drawn):
     _template = "evaluating"
 
     def __init__(self, name: str, total: int, kept: list[Json]) -> None:

@@ -18,11 +18,11 @@ from omni_nb.core.messages import Json
 from omni_nb.evals import journals, plots, summary
 from omni_nb.evals.benchmark import check_submission
 from omni_nb.evals.browsing import Browser
-from omni_nb.evals.failures import CAUSES, clustered
+from omni_nb.evals.failures import clustered
 from omni_nb.evals.folder import Folder, json_lines
+from omni_nb.evals.report import Report
 from omni_nb.runs.run import Run
-from omni_nb.views.drawn import Surface
-from omni_nb.views.text import brief, count, visible
+from omni_nb.views.drawn import Surface, html_of
 
 # Each table's columns. With their types stated, an empty table is like any other.
 _USAGE = "input_tokens output_tokens cached_tokens cost"
@@ -61,12 +61,7 @@ class Results:
         self.name = self.path.resolve().name
         self._folder = Folder(self.path)
         self._config = self._folder.config()
-        order = {id: place for place, id in enumerate(self.config["tasks"])}
-        # An attempt that was tried again has two lines, and the later one counts.
-        latest = {(row["task_id"], row["repeat"]): row for row in self._folder.read("results")}
-        self._rows = [
-            latest[key] for key in sorted(latest, key=lambda k: (order.get(k[0], -1), k[1]))
-        ]
+        self._rows = self._folder.attempts()
 
     @property
     def config(self) -> Json:
@@ -141,7 +136,7 @@ class Results:
 
     def widget(self) -> Any:
         """A table to filter, whose rows open their traces."""
-        return Browser(self, Surface(_host)).widget()
+        return self._browser().widget()
 
     def to_csv(self, path: str | os.PathLike[str], *, scores_only: bool = False) -> None:
         """Write the rows so that a spreadsheet takes none of their text for a formula.
@@ -183,52 +178,18 @@ class Results:
         ids = self._frame[["run", "task_id", "repeat", "trace_id"]]
         return ids.merge(_typed(self._folder.read(table), columns), on="trace_id")
 
-    def _headline(self) -> str:
-        tasks, repeats = len(self.config["tasks"]), self.config["repeats"]
-        size = count(tasks, "task") + (f" × {repeats}" if repeats > 1 else "")
-        return f"{self.config['agent']['model']} · {size}"
-
-    def _table(self) -> pd.DataFrame:
-        return summary.in_words(self.summary())
-
-    def _causes(self) -> dict[str, int]:
-        counts = self._frame["cause"].value_counts()
-        return {cause: int(counts[cause]) for cause in CAUSES if cause in counts}
-
-    def _remarks(self) -> list[str]:
-        frame, remarks = self._frame, []
-        if self.missing:
-            remarks.append(
-                f"Unfinished: {len(self):,} of {len(self) + self.missing:,} attempts are counted "
-                "here. Run it again to go on."
-            )
-        if unscored := int(frame["correct"].isna().sum()):
-            remarks.append(f"Not scored, as the answer is hidden: {count(unscored, 'attempt')}.")
-        if note := self.config["agent"].get("note"):
-            remarks.append(note)
-        return remarks
-
-    def _commonest_error(self) -> str:
-        errors = self._frame["error"][self._frame["status"] == "failed"]
-        return brief(errors.mode()[0], 300) if errors.notna().any() else ""
-
-    def _write_reports(self) -> None:
-        self._folder.replace("report.txt", f"{self!r}\n")
-        self._folder.replace("failures.jsonl", json_lines(x for x in self._rows if x["cause"]))
-
     def _repr_html_(self) -> str:
-        return Browser(self, Surface(_host))._html()
+        return html_of(self._browser())
 
     def __repr__(self) -> str:
         """It has no question or answer, so it may go in a public log."""
-        causes = ", ".join(f"{cause} {times:,}" for cause, times in self._causes().items())
-        parts = [
-            f"{self.name}: {self._headline()}",
-            self._table().to_string(index=False),
-            causes and f"Failures: {causes}.",
-            *self._remarks(),
-        ]
-        return visible("\n".join(filter(None, parts)))
+        return str(self._report())
+
+    def _report(self) -> Report:
+        return Report.of(self.name, self.config, self._frame)
+
+    def _browser(self) -> Browser:
+        return Browser(self._report(), self._rows, self.open, Surface(_host))
 
 
 def _typed(rows: list[Json], columns: str) -> pd.DataFrame:

@@ -21,12 +21,12 @@ from omni_nb.agent import Agent
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json
-from omni_nb.evals.attempt import Attempt, Outcome, Rules, explained
+from omni_nb.evals.attempt import Attempt, AttemptRules, Outcome, explained
 from omni_nb.evals.configuration import describe_function, describe_task
 from omni_nb.evals.failures import cause_of
-from omni_nb.evals.folder import FORMAT_VERSION, Folder, journal_name
+from omni_nb.evals.folder import FORMAT_VERSION, Folder, journal_name, json_lines
 from omni_nb.evals.journals import usage_cells
-from omni_nb.evals.progress import Progress
+from omni_nb.evals.progress import ProgressView
 from omni_nb.evals.results import Results
 from omni_nb.evals.scoring import extract_answer, score
 from omni_nb.evals.tasks import Task, Tasks, load_tasks
@@ -101,7 +101,7 @@ def run(
     if prompt is None:  # a typed answer needs no last line
         prompt = PROMPT if any(task.output is None for task in loaded) else "{}"
     priced = max_cost is not None or budget is not None
-    rules = Rules(
+    rules = AttemptRules(
         make_agent, prompt, approver, timeout, max_steps, max_cost, priced, folder.models()
     )
     try:
@@ -122,7 +122,7 @@ def run(
 
 @dataclass
 class _Sweep:
-    rules: Rules
+    rules: AttemptRules
     folder: Folder
     workers: Workers
     extract: Callable[[str], str]
@@ -151,24 +151,33 @@ class _Sweep:
 
     def finish(self, tasks: list[Task], repeats: int, retry_errors: bool) -> Results:
         self.spent = sum(row["cost"] or 0 for row in self.folder.read("results"))
-        before = Results(self.folder.path)
-        kept = [row for row in before._rows if not (retry_errors and row["status"] == "failed")]
+        before, name = self.folder.attempts(), self.folder.path.resolve().name
+        kept = [row for row in before if not (retry_errors and row["status"] == "failed")]
         done = {(row["task_id"], row["repeat"]) for row in kept}
         jobs = [(task, repeat) for repeat in range(1, repeats + 1) for task in tasks]
         waiting = deque(job for job in jobs if (job[0].id, job[1]) not in done)
         try:
-            with Progress(before.name, len(jobs), kept) as progress:
+            with ProgressView(name, len(jobs), kept) as progress:
                 self._work_through(waiting, progress)
         finally:
-            (results := Results(self.folder.path))._write_reports()
+            results = self._write_reports()
         return results
 
-    def _work_through(self, waiting: deque[Job], progress: Progress) -> None:
+    def _write_reports(self) -> Results:
+        results, failed = (
+            Results(self.folder.path),
+            (x for x in self.folder.attempts() if x["cause"]),
+        )
+        self.folder.replace("report.txt", f"{results!r}\n")
+        self.folder.replace("failures.jsonl", json_lines(failed))
+        return results
+
+    def _work_through(self, waiting: deque[Job], progress: ProgressView) -> None:
         report_due = 0.0
         try:
             while self._hand_out(waiting, progress):
                 if time.monotonic() > report_due:  # so that a killed run leaves a recent one
-                    Results(self.folder.path)._write_reports()
+                    self._write_reports()
                     report_due = time.monotonic() + REPORT_SECONDS
                 progress.show([task.id for task, _ in self.running.values()])
                 for future in wait(self.running, 0.2, FIRST_COMPLETED).done:
@@ -179,7 +188,7 @@ class _Sweep:
                     progress.add(self._keep(future))
                 future.cancel()
 
-    def _hand_out(self, waiting: deque[Job], progress: Progress) -> bool:
+    def _hand_out(self, waiting: deque[Job], progress: ProgressView) -> bool:
         if waiting and self.budget is not None and self.spent >= self.budget:
             progress.tell(f"The budget of ${self.budget:g} is spent. Raise it to go on.")
             waiting.clear()

@@ -26,7 +26,7 @@ _allowed: set[str] = set()
 
 
 @dataclass
-class Question:
+class ApprovalQuestion:
     request: ApprovalRequested
     call: Call
     tool: str  # identifies the tool, for a standing allowance
@@ -46,7 +46,7 @@ class Gate:
     reuse_all: bool = False
     _asking: dict[str, asyncio.Task[Ruling | None]] = field(default_factory=dict)
 
-    async def decide(self, question: Question) -> Ruling | None:
+    async def decide(self, question: ApprovalQuestion) -> Ruling | None:
         """None means that nobody decided, and the run must wait."""
         request, repeat = question.request, question.request.repeat
         if repeat is None and question.waived:
@@ -79,7 +79,7 @@ class Gate:
         if question := self._asking.get(call_id):
             question.cancel()
 
-    async def _ask(self, question: Question) -> Ruling | None:
+    async def _ask(self, question: ApprovalQuestion) -> Ruling | None:
         asking = self._asking[question.call.id] = asyncio.create_task(self._ask_person(question))
         try:
             await asyncio.wait([asking], timeout=self.seconds)
@@ -87,7 +87,7 @@ class Gate:
         finally:
             self._asking.pop(question.call.id).cancel()
 
-    async def _ask_person(self, question: Question) -> Ruling | None:
+    async def _ask_person(self, question: ApprovalQuestion) -> Ruling | None:
         problem: str | None = ""
         answer: Answer | None = None
         while problem is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
-from omni_nb.core.asset import Asset
+from omni_nb.core.asset import Asset, traits_of
 from omni_nb.core.calls import Call, Decision
 from omni_nb.core.errors import OmniError
 
@@ -129,7 +129,7 @@ class Rules:
 
     def offers(self, name: str, asset: Asset) -> bool:
         """Whether an asset is on every allow-list, by its own name or by the model's for it."""
-        if not self._allow_lists or asset._only_routes:
+        if not self._allow_lists or traits_of(asset).only_routes:
             return True
         return all(_matches(allowed, name, asset.name) for allowed in self._allow_lists)
 

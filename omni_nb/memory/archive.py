@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
@@ -16,7 +16,7 @@ from omni_nb.core.messages import Json
 from omni_nb.journal import queries
 from omni_nb.journal.store import Journal, home, session_path
 from omni_nb.memory.forgetting import erase
-from omni_nb.memory.store import Shelf
+from omni_nb.memory.store import MessageStore
 
 if TYPE_CHECKING:
     from omni_nb.search.embedders import Embedder
@@ -31,46 +31,48 @@ class Archive(ABC):
     is_remote = False
 
     @abstractmethod
-    def _store(self, session: str, hits: list[Hit]) -> None: ...
+    def put(self, session: str, hits: list[StoredHit]) -> None: ...
 
     @abstractmethod
-    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]: ...
+    def search(self, session: str, query: str, k: int, wait: bool) -> list[StoredHit]: ...
 
     @abstractmethod
-    def _forget(self, session: str, text: str) -> bool:
+    def forget(self, session: str, text: str) -> bool:
         """False if the store may still have it."""
 
 
 class EmbeddedArchive(Archive):
     def __init__(self, name: str, embedder: Embedder | None) -> None:
         self.name = name
-        self._shelf = Shelf(Journal(home() / "archives" / session_path(name).name), name, embedder)
+        self._store = MessageStore(
+            Journal(home() / "archives" / session_path(name).name), name, embedder
+        )
 
-    def _store(self, session: str, hits: list[Hit]) -> None:
+    def put(self, session: str, hits: list[StoredHit]) -> None:
         for hit in hits:
             # Keyed by content, because Run All archives the same messages again.
-            key = self._shelf.note_key([session, hit.text])
+            key = self._store.note_key([session, hit.text])
             at = hit.time.timestamp() if hit.time else None
-            self._shelf.add(
+            self._store.add(
                 e.Remembered(text=hit.text, speaker=hit.speaker, at=at, source=session, key=key)
             )
-        self._shelf.index.refresh()
+        self._store.index.refresh()
 
-    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]:
+    def search(self, session: str, query: str, k: int, wait: bool) -> list[StoredHit]:
         @cache
         def is_anothers(seq: int) -> bool:
-            return not queries.is_from(self._shelf.journal, seq, session)
+            return not queries.is_from(self._store.journal, seq, session)
 
-        hits = self._shelf.search(query, k, allowed=is_anothers, visible=None, wait=wait)
-        return [replace(hit, id=f"archive:{hit.id}", _number=0, _seq=0) for hit in hits]
+        hits = self._store.search(query, k, allowed=is_anothers, visible=None, wait=wait)
+        return [replace(hit, id=f"archive:{hit.id}", number=0, seq=0) for hit in hits]
 
-    def _forget(self, session: str, text: str) -> bool:
-        if note := self._shelf.note(self._shelf.note_key([session, text])):
-            erase(self._shelf, note)
+    def forget(self, session: str, text: str) -> bool:
+        if note := self._store.note(self._store.note_key([session, text])):
+            erase(self._store, note)
         return True
 
 
-class MemOS(Archive):
+class MemOS:
     """A self-hosted MemOS server, for `Agent(archive=...)`. One `user_id` is one store."""
 
     is_remote = True
@@ -86,7 +88,15 @@ class MemOS(Archive):
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._resting_until = 0.0
 
-    def _store(self, session: str, hits: list[Hit]) -> None:
+
+class MemOSArchive(MemOS, Archive):
+    """The requests to that server."""
+
+    def __init__(self, server: MemOS) -> None:
+        # The same attributes and not a copy, so that agents on one server share its rest.
+        self.__dict__ = vars(server)
+
+    def put(self, session: str, hits: list[StoredHit]) -> None:
         messages = [
             {"role": "user" if hit.speaker == "user" else "assistant", "content": hit.text}
             for hit in hits
@@ -95,18 +105,18 @@ class MemOS(Archive):
         body = {"session_id": session, "messages": messages, "async_mode": "sync"}
         self._post("add", body, timeout=max(self._timeout, 120))
 
-    def _search(self, session: str, query: str, k: int, wait: bool) -> list[Hit]:
+    def search(self, session: str, query: str, k: int, wait: bool) -> list[StoredHit]:
         if time.monotonic() < self._resting_until and not wait:
             return []
         data = self._post("search", {"query": query[:2000], "top_k": k}, self._timeout)
         found = (memory for cube in data.get("text_mem") or () for memory in cube["memories"])
         return [
-            Hit(f"archive:{memory.get('id')}", memory["memory"], why="was found by MemOS")
+            StoredHit(f"archive:{memory.get('id')}", memory["memory"], why="was found by MemOS")
             for memory in found
             if (memory.get("metadata") or {}).get("session_id") != session
         ][:k]
 
-    def _forget(self, session: str, text: str) -> bool:
+    def forget(self, session: str, text: str) -> bool:
         return False  # it rewrites what it is given, so there is no telling which memory is this
 
     def _post(self, action: str, body: Json, timeout: float) -> Any:
@@ -126,3 +136,13 @@ class MemOS(Archive):
             self._resting_until = time.monotonic() + REST_SECONDS
             raise
         return reply.get("data") or {}
+
+
+def chosen_archive(archive: object, embedder: Embedder | None) -> Archive | None:
+    if isinstance(archive, Archive | None):
+        return archive
+    if isinstance(archive, MemOS):
+        return MemOSArchive(archive)
+    if not isinstance(archive, str):
+        raise OmniError("archive= takes a name, or omni.MemOS(url, user_id=...).")
+    return EmbeddedArchive(archive, embedder)

@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, handle
+from omni_nb.context.words import COMMON_WORDS
 from omni_nb.core import events as e
 from omni_nb.core.messages import Message, Result
 from omni_nb.core.tokens import to_json
 from omni_nb.journal import codec, queries
-from omni_nb.memory.store import Shelf, hit_of
+from omni_nb.memory.store import MessageStore, hit_of
 
 SHORTEST_SOUGHT = 12  # characters; a shorter text, such as "yes", is also part of other messages
 _STRUCTURE = {"session", "trace", "turn", "agent", "span", "parent", "previous", "line", "origin"}
@@ -21,12 +22,12 @@ _STRUCTURE = {"session", "trace", "turn", "agent", "span", "parent", "previous",
 Redo = Callable[[e.Distilled], str | None]
 
 
-def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> None:
+def erase(store: MessageStore, target: e.Said, redo: Redo = lambda distilled: None) -> None:
     """Remove a message from every event that holds or quotes it, then from the index.
 
     Summaries made from it are emptied, unless `redo` gives a new one.
     """
-    hit, journal, session = hit_of(target), shelf.journal, shelf.session
+    hit, journal, session = hit_of(target), store.journal, store.session
     assert hit
     same_place = queries.messages_numbered(journal, session, target.number, target.number)
     copies = [x for x in same_place if (other := hit_of(x)) and other.text == hit.text]  # replays
@@ -47,7 +48,7 @@ def erase(shelf: Shelf, target: e.Said, redo: Redo = lambda distilled: None) -> 
     changed = [new for old, new in cleaned if new != old]
     targets = tuple(event.seq for event in changed if isinstance(event, e.Said))
     journal.rewrite(changed, e.Forgotten(session=session, targets=targets))
-    shelf.index.forget(targets)
+    store.index.forget(targets)
 
 
 class _Eraser:
@@ -157,7 +158,5 @@ def _forms(target: e.Said, text: str) -> list[str]:
 
 
 def _telling_words(text: str) -> set[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
     words = re.findall(r"(?=([\u3400-\u9fff]{2}))|\b(\w{3,}|\d+)\b", text.lower())
-    return {pair or word for pair, word in words} - set(ENGLISH_STOP_WORDS) - {"user"}
+    return {pair or word for pair, word in words} - COMMON_WORDS - {"user"}

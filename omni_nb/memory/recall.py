@@ -1,4 +1,4 @@
-"""One agent's memory: the session's shelf as seen from its branch, and a shared archive."""
+"""Searching what one agent can remember: its notes, its branch's messages and a shared archive."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from omni_nb.context.quotes import Hit, number_of
+from omni_nb.context.quotes import StoredHit, number_of
 from omni_nb.core import events as e
 from omni_nb.journal import queries
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.replay import digest
 from omni_nb.memory.archive import Archive
-from omni_nb.memory.store import Shelf, hit_of
+from omni_nb.memory.store import MessageStore, hit_of
 
 Period = tuple[float, float]
 
@@ -23,7 +23,7 @@ Period = tuple[float, float]
 class Recall:
     """Any thread may use it."""
 
-    shelf: Shelf
+    store: MessageStore
     branch: Branch
     archive: Archive | None
     notify: Callable[[str], None] = logging.getLogger("omni_nb").warning
@@ -34,7 +34,7 @@ class Recall:
     def is_visible(self, seq: int) -> bool:
         """Turns that were set aside are not remembered. Notes belong to no turn."""
         if (turn := self._turn_of.get(seq)) is None:
-            found = queries.turn_of(self.shelf.journal, seq)
+            found = queries.turn_of(self.store.journal, seq)
             turn = self._turn_of[seq] = "none" if found is None else found
         return not turn or turn in self.branch.turns
 
@@ -46,41 +46,41 @@ class Recall:
         wait: bool,
         without: Collection[int] = (),
         period: Period | None = None,
-    ) -> list[Hit]:
+    ) -> list[StoredHit]:
         within = None if period is None else set(self._seqs_in(period))
 
         def allowed(seq: int) -> bool:
             return seq not in without and (within is None or seq in within)
 
         # Each candidate costs a look-up, so with no turn off the branch only the hits are checked.
-        turns = queries.turn_count(self.shelf.journal)
+        turns = queries.turn_count(self.store.journal)
         visible = self.is_visible if turns != len(self.branch.turns) else lambda _: True
-        own = self.shelf.search(query, k, allowed=allowed, visible=visible, wait=wait)
-        own = [hit for hit in own if self.is_visible(hit._seq)]
+        own = self.store.search(query, k, allowed=allowed, visible=visible, wait=wait)
+        own = [hit for hit in own if self.is_visible(hit.seq)]
         # Two stores' scores cannot be compared, so their hits take turns.
         shared = self._search_archive(query, k, wait) if period is None else []
         return [hit for pair in zip_longest(own, shared) for hit in pair if hit][:k]
 
-    def during(self, period: Period, k: int) -> list[Hit]:
+    def during(self, period: Period, k: int) -> list[StoredHit]:
         seqs = [seq for seq in self._seqs_in(period)[: k * 50] if self.is_visible(seq)]
-        return list(filter(None, map(hit_of, self.shelf.journal.at(seqs[: k * 3]))))[:k]
+        return list(filter(None, map(hit_of, self.store.journal.at(seqs[: k * 3]))))[:k]
 
     def _seqs_in(self, period: Period) -> list[int]:
-        return queries.messages_during(self.shelf.journal, self.shelf.session, *period)
+        return queries.messages_during(self.store.journal, self.store.session, *period)
 
     def numbered(self, first: int, last: int) -> list[e.Event]:
-        events = queries.messages_numbered(self.shelf.journal, self.shelf.session, first, last)
+        events = queries.messages_numbered(self.store.journal, self.store.session, first, last)
         return [event for event in events if not event.trace or event.trace in self.branch.turns]
 
     def find(self, id: str | int) -> e.Said | None:
         """A message by a hit's id: its handle, or the id that a note was given."""
-        if note := self.shelf.note(self.shelf.note_key(id)):
+        if note := self.store.note(self.store.note_key(id)):
             return note
         found = self.numbered(number_of(id), number_of(id))
         return next((x for x in found if isinstance(x, e.Said) and hit_of(x)), None)
 
-    def pins(self) -> list[Hit]:
-        orders = self.shelf.journal.of_kind(e.Pinned, self.shelf.session)
+    def pins(self) -> list[StoredHit]:
+        orders = self.store.journal.of_kind(e.Pinned, self.store.session)
         wanted = {(order.number, order.digest): order.on for order in orders}
         return [
             hit
@@ -89,9 +89,9 @@ class Recall:
             if hit and digest(hit.text.encode()) == mark
         ]
 
-    def _search_archive(self, query: str, k: int, wait: bool) -> list[Hit]:
+    def _search_archive(self, query: str, k: int, wait: bool) -> list[StoredHit]:
         try:
-            return self.archive._search(self.shelf.session, query, k, wait) if self.archive else []
+            return self.archive.search(self.store.session, query, k, wait) if self.archive else []
         except Exception as error:
             self._archive_failed(error)
             return []
@@ -108,7 +108,7 @@ class Recall:
                 self._archiving.release()
 
     def _send_next(self, archive: Archive) -> bool:
-        journal, session = self.shelf.journal, self.shelf.session
+        journal, session = self.store.journal, self.store.session
         sent = queries.last_archived(journal, session, archive.name)
         for event in queries.later(journal, e.Distilled, session, sent, limit=1):
             hits = list(filter(None, map(hit_of, journal.at(event.evicted))))
@@ -117,7 +117,7 @@ class Recall:
                 mark.key = event.key and digest(archive.name.encode(), event.key.encode())
                 # A server would keep a second copy of what Run All distils again.
                 if not (archive.is_remote and journal.with_key(e.Archived, mark.key)):
-                    archive._store(session, hits)
+                    archive.put(session, hits)
             journal.append(mark)
             return True
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from omni_nb.context import summaries
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
 from omni_nb.core import events as e
 from omni_nb.memory.store import hit_of
 from omni_nb.memory.timeline import Timeline
@@ -15,7 +15,7 @@ MOST_REREAD = 1000  # messages, for one summary
 class Resummariser:
     """Summarises again without one message, from the last summary that did not have it."""
 
-    def __init__(self, timeline: Timeline, forgotten: Hit, budget: int) -> None:
+    def __init__(self, timeline: Timeline, forgotten: StoredHit, budget: int) -> None:
         self._timeline, self._forgotten = timeline, forgotten
         self._limit = summaries.section_limit(budget)
         self._order = {seq: index for index, seq in enumerate(timeline.distillations)}

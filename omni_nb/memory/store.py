@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, Hit, handle
+from omni_nb.context.quotes import FORGOTTEN, READING_TOOLS, StoredHit, handle
 from omni_nb.core import events as e
 from omni_nb.core.tokens import to_json
 from omni_nb.journal import queries
 from omni_nb.journal.replay import digest
 from omni_nb.journal.store import Journal, home
-from omni_nb.search.documents import Document, Match, Report
+from omni_nb.search.documents import Document, DocumentMatch, Report
 
 if TYPE_CHECKING:
     from omni_nb.memory.index.messages import MessageIndex
@@ -26,7 +26,7 @@ Predicate = Callable[[int], bool]
 PAGE = 500
 
 
-def hit_of(event: e.Event) -> Hit | None:
+def hit_of(event: e.Event) -> StoredHit | None:
     """A message as memory holds it. None if it has nothing to remember."""
     id: str | int | None = None
     time: float | None = event.time
@@ -44,7 +44,7 @@ def hit_of(event: e.Event) -> Hit | None:
         return None
     when = None if time is None else datetime.fromtimestamp(time)
     name = handle(event.number) if id is None else id
-    return Hit(name, text, speaker=speaker, time=when, _seq=event.seq, _number=event.number)
+    return StoredHit(name, text, speaker=speaker, time=when, seq=event.seq, number=event.number)
 
 
 @dataclass
@@ -77,8 +77,8 @@ class JournalSource:
         ]
 
 
-class Shelf:
-    """Any thread may use it. The index, and the libraries behind it, load when first needed."""
+class MessageStore:
+    """A session's messages and notes. Any thread may use it. Its index loads when first needed."""
 
     def __init__(self, journal: Journal, session: str, embedder: Embedder | None) -> None:
         self.journal, self.session, self.embedder = journal, session, embedder
@@ -135,7 +135,7 @@ class Shelf:
         allowed: Predicate | None,
         visible: Predicate | None,
         wait: bool,
-    ) -> list[Hit]:
+    ) -> list[StoredHit]:
         # A query is a question. One that is a whole document is known by its two ends.
         query = query if len(query) <= 2000 else f"{query[:1000]} {query[-1000:]}"
         matches = self.index.search(query, k, allowed=allowed, visible=visible, wait=wait)
@@ -147,7 +147,7 @@ class Shelf:
         ]
 
 
-def _passage(text: str, match: Match) -> str:
+def _passage(text: str, match: DocumentMatch) -> str:
     """The best passage, from a little before its most specific match, as quotes are cut short."""
     passage = text[slice(*match.span)]
     lower = passage.lower()
@@ -156,7 +156,7 @@ def _passage(text: str, match: Match) -> str:
     return f"…{passage[start:]}" if start > 100 else passage
 
 
-def _why(match: Match) -> str:
+def _why(match: DocumentMatch) -> str:
     reasons = [
         match.terms
         and f"has the words {', '.join(match.terms[:8])} (keyword rank {match.keyword_rank})",

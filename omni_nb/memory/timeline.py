@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
 from omni_nb.core import events as e
 from omni_nb.core.tokens import to_json
 from omni_nb.journal import queries
@@ -72,9 +72,9 @@ class Timeline:
             columns.append(Column(start + 1, start + len(steps), tokens, budget, mark))
         return columns
 
-    def stays(self, hit: Hit) -> list[Stay]:
+    def stays(self, hit: StoredHit) -> list[Stay]:
         """Where a message was at each step, from the first one after it was said."""
-        last, quote = len(self.steps), f"[{hit._handle} "
+        last, quote = len(self.steps), f"[{hit.handle} "
         places = ["archive"] * (last + 2)
 
         def mark(where: str, since: int, until: int) -> None:
@@ -83,21 +83,21 @@ class Timeline:
 
         # A summary has it only if it has its very words; a paraphrase cannot be told for sure.
         words = hit.text.strip()[:60]
-        epochs = [seq for (seq,) in self._rows(e.EpochStarted, hit._seq)]
+        epochs = [seq for (seq,) in self._rows(e.EpochStarted, hit.seq)]
         for needle in (words, quote):
-            found = self._rows(e.EpochStarted, hit._seq, having=to_json(needle)[1:-1])
+            found = self._rows(e.EpochStarted, hit.seq, having=to_json(needle)[1:-1])
             for epoch in self.branch.journal.at(seq for (seq,) in found):
                 following = bisect_left(epochs, epoch.seq) + 1
                 for name in ("archival_memory_summary", "working_context"):
                     if needle in getattr(epoch, name):
                         mark(name, epoch.seq, next(iter(epochs[following : following + 1]), 2**62))
         for kind in (e.Recalled, e.ToolFinished):
-            for (seq,) in self._rows(kind, hit._seq, having=quote):
+            for (seq,) in self._rows(kind, hit.seq, having=quote):
                 mark("recalled", seq, self._evicted_at(seq))
-        if hit._number > 0:
-            mark("message_queue", hit._seq, self._evicted_at(hit._seq))
+        if hit.number > 0:
+            mark("message_queue", hit.seq, self._evicted_at(hit.seq))
 
-        runs = groupby(range(self.step_after(hit._seq), last + 1), key=places.__getitem__)
+        runs = groupby(range(self.step_after(hit.seq), last + 1), key=places.__getitem__)
         grouped = ((where, list(steps)) for where, steps in runs)
         return [Stay(steps[0], steps[-1], where) for where, steps in grouped]
 

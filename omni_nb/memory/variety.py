@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
 from omni_nb.search.tokens import query_terms
 
 CANDIDATES = 40
@@ -13,9 +13,9 @@ BY_RANK = 8  # a fact and its corrections are alike, so the best hits are never 
 ENOUGH = 3  # hits that share a word; after that, it is more of the same
 
 
-def varied(hits: list[Hit]) -> list[Hit]:
+def varied(hits: list[StoredHit]) -> list[StoredHit]:
     """The best, then the best on other subjects: one that came up often could take every place."""
-    chosen, passed_over, times = list[Hit](), list[Hit](), Counter[str]()
+    chosen, passed_over, times = list[StoredHit](), list[StoredHit](), Counter[str]()
     for hit in hits:
         terms = set(query_terms(hit.passage or hit.text))
         if len(chosen) >= BY_RANK and any(times[term] >= ENOUGH for term in terms):

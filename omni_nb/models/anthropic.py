@@ -201,21 +201,21 @@ class _Conversation:
         self.tools = early + [b'{"defer_loading":true,' + tool for tool in deferred]
         self.messages: list[bytes] = []
         fixed = to_json([request.system, request.schema]).encode()
-        self._digest = hashlib.sha256(b"".join([fixed, *early]))
+        self.digest_so_far = hashlib.sha256(b"".join([fixed, *early]))
 
     def add(self, role: bytes, blocks: list[bytes]) -> None:
         self.messages.append(b'{"role":"%s","content":[%s]}' % (role, b",".join(blocks)))
-        self._digest.update(self.messages[-1])
+        self.digest_so_far.update(self.messages[-1])
 
     def plus(self, reply: bytes) -> _Conversation:
         longer = copy(self)
-        longer.messages, longer._digest = list(self.messages), self._digest.copy()
+        longer.messages, longer.digest_so_far = list(self.messages), self.digest_so_far.copy()
         longer.add(b"assistant", [reply] if reply else [])
         return longer
 
     @property
     def mark(self) -> str:
-        return self._digest.hexdigest()[:24]
+        return self.digest_so_far.hexdigest()[:24]
 
 
 def _tool(tool: ToolSpec) -> bytes:

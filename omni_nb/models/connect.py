@@ -83,7 +83,7 @@ def connect(
     if not isinstance(made := PROVIDERS[prefix](name, **options), Model):
         raise OmniError(f"The function registered for {prefix!r} must return a Model.")
     chosen = {name: options[name] for name in _SHAPING if name in options}
-    made._asked_for = f"{model} {chosen}"
+    made._asked_for = f"{model} {chosen}"  # noqa: SLF001 - a provider's function need not set it
     return made
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from omni_nb.core.errors import OmniError, require
 from omni_nb.core.messages import Document, Image, Message
-from omni_nb.core.model import Model
+from omni_nb.core.model import Model, model_traits
 
 MOST_BYTES = 20 * 2**20  # for one message; as base64, this still fits in a provider's request
 MOST_PAGES = 600
@@ -36,7 +36,11 @@ def with_files(text: str, files: Iterable[str | PathLike[str]], model: Model) ->
             images.append(image)
         elif not content.startswith(b"%PDF-"):
             texts.append(quoted(path.name, _text(path, content)))
-        elif (pdf := _pdf(path, content)).tokens <= room and model.vision and model._reads_pdf:
+        elif (
+            (pdf := _pdf(path, content)).tokens <= room
+            and model.vision
+            and model_traits(model).reads_pdf
+        ):
             documents.append(pdf)
             room -= pdf.tokens
         elif pdf.text:  # unlike pages, text that is too long is clipped and can be read from memory

@@ -43,6 +43,14 @@ def think(text: str) -> _Thought:
     return _Thought(text)
 
 
+class _AsOpenAI(ChatModel):
+    """Encodes requests as they would be for OpenAI."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, name, base_url="")
+        self.is_strict = self._reads_pdf = True
+
+
 class ScriptedModel(Model):
     """Give each reply from a script. A reply is one of:
 
@@ -68,8 +76,7 @@ class ScriptedModel(Model):
         self.requests: list[Json] = []  # the bodies that reached it; replayed requests do not
         self._script = [script] if isinstance(script, str) else script
         self._position = 0
-        self._wire = ChatModel(name, name, base_url="")
-        self._wire.is_strict = self._wire._reads_pdf = True
+        self._wire = _AsOpenAI(name)
 
     def encode(self, request: Request) -> bytes:
         return self._wire.encode(request)

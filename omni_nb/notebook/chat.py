@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core.errors import OmniError
 from omni_nb.core.events import Event
 from omni_nb.core.host import Answer, Screen
@@ -13,6 +13,7 @@ from omni_nb.notebook.kernel import ClickFilter
 from omni_nb.notebook.live import Live
 from omni_nb.runs.question import Question
 from omni_nb.runs.run import Run
+from omni_nb.views.drawn import act_on, html_of
 from omni_nb.views.render import render
 
 SHOWN_TURNS = 20
@@ -21,7 +22,7 @@ TABS = ("context", "memory", "registry", "history", "approvals")
 
 class Chat(Live):
     def __init__(self, clicks: ClickFilter, agent: Agent) -> None:
-        self._agent = agent
+        self._agent, self._runner = agent, runner_of(agent)
         self._runs: list[Run] = []  # held, so that each is read from the journal only once
         self._state: dict[str, Any] = {}
         self._tab, self._problem = TABS[0], ""
@@ -29,18 +30,18 @@ class Chat(Live):
 
     def _html(self) -> str:
         agent = self._agent
-        turns = list(agent._conversation.branch.turns)
-        self._runs = [agent._run_of(turn) for turn in turns[-SHOWN_TURNS:]]
+        turns = list(self._runner.conversation.branch.turns)
+        self._runs = [self._runner.run_of(turn) for turn in turns[-SHOWN_TURNS:]]
         return render(
             "chat",
             agent=agent,
             runs=self._runs,
             earlier=len(turns) - len(self._runs),
-            running=agent._conversation.running is not None and self._is_running(),
-            queued=list(agent._conversation.mailbox),
+            running=self._runner.conversation.running is not None and self._is_running(),
+            queued=list(self._runner.conversation.mailbox),
             tabs=TABS,
             tab=self._tab,
-            side=getattr(agent, self._tab)._html(live=True, **self._state),
+            side=html_of(getattr(agent, self._tab), live=True, **self._state),
             problem=self._problem,
         )
 
@@ -57,21 +58,21 @@ class Chat(Live):
 
     def _do(self, action: str, fields: dict[str, str]) -> None:
         agent, text = self._agent, fields.get("message", "").strip()
-        if action == "send" and text and agent._conversation.running:
+        if action == "send" and text and self._runner.conversation.running:
             agent.send(text)
         elif action == "send" and text:
-            agent._new("start", Question(text), _Asker(self)).start()
+            self._runner.new("start", Question(text), _Asker(self)).start()
         elif action == "stop":
             for run in self._runs[-1:]:
                 run.cancel()
         elif action == "resume":
-            agent._resumed("start", _Asker(self)).start()
+            self._runner.resumed("start", _Asker(self)).start()
         elif action == "tab" and fields["value"] in TABS:
             self._tab, self._state = fields["value"], {}
         elif "form" in fields:
             super().act(action, fields)
         elif action != "send":
-            getattr(agent, self._tab)._act(action, fields, self._state)
+            act_on(getattr(agent, self._tab), action, fields, self._state)
 
 
 class _Asker(Screen):

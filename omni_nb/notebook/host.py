@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.display import DisplayHandle
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core.events import Event, Notice
 from omni_nb.core.host import Cell, Host, Manner, Screen
 from omni_nb.notebook.cells import PLACEHOLDER, Cells
@@ -16,8 +16,8 @@ from omni_nb.notebook.chat import Chat
 from omni_nb.notebook.kernel import ClickFilter
 from omni_nb.notebook.live import Live
 from omni_nb.notebook.panel import Panel
-from omni_nb.runs.run import Run
-from omni_nb.views.drawn import Drawn
+from omni_nb.runs.run import Run, bundle_of, record_of
+from omni_nb.views.drawn import Drawn, act_on, html_of, surface_of
 
 
 class NotebookHost(Host):
@@ -53,7 +53,8 @@ class NotebookHost(Host):
         live = Chat(self._clicks, view) if isinstance(view, Agent) else _Viewer(self._clicks, view)
         panel = live.panel  # before any event can arrive, or its redraw would make a second one
         panel.streaming = ""
-        self._watch(view._surface.watchers, live.update)
+        surface = runner_of(view).surface if isinstance(view, Agent) else surface_of(view)
+        self._watch(surface.watchers, live.update)
         live.refresh()  # for what happened meanwhile
         return panel
 
@@ -85,12 +86,12 @@ class _UnderTheCell(Live):
 
     def __init__(self, clicks: ClickFilter, run: Run, *, can_prompt: bool) -> None:
         self._run, self._output = run, _reserve_output()
-        page = lambda: run._html(live=True)  # noqa: E731
+        page = lambda: html_of(run, live=True)  # noqa: E731
         super().__init__(clicks, page, self._output.update, can_prompt=can_prompt)
 
     def close(self) -> None:
-        began = self._run._record.events
-        self._output.update(self._run._bundle() if began else {"text/plain": ""}, raw=True)
+        began = record_of(self._run).events
+        self._output.update(bundle_of(self._run) if began else {"text/plain": ""}, raw=True)
         self.dismiss()
 
 
@@ -107,9 +108,9 @@ class _Unattended(Screen):
     def close(self) -> None:
         if self._output:
             # Outside our own cell's context, because nbclient hears only the cell that is running.
-            Context().run(self._output.update, self._run._bundle(), raw=True)
-        elif self._run._record.events:
-            DisplayHandle().display(self._run._bundle(), raw=True)  # type: ignore[no-untyped-call]
+            Context().run(self._output.update, bundle_of(self._run), raw=True)
+        elif record_of(self._run).events:
+            DisplayHandle().display(bundle_of(self._run), raw=True)  # type: ignore[no-untyped-call]
 
 
 class _Questions(Live):
@@ -135,12 +136,12 @@ class _Viewer(Live):
 
     def __init__(self, clicks: ClickFilter, view: Drawn) -> None:
         self._view, self._state = view, dict[str, Any]()
-        super().__init__(clicks, lambda: view._html(live=True, **self._state))
+        super().__init__(clicks, lambda: html_of(view, live=True, **self._state))
 
     def update(self, event: Event) -> None:
         if event.journalled or isinstance(self._view, Run):
             super().update(event)
 
     def act(self, action: str, fields: dict[str, str]) -> None:
-        self._view._act(action, fields, self._state)
+        act_on(self._view, action, fields, self._state)
         self.refresh()

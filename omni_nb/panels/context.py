@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -10,9 +9,9 @@ from omni_nb.context.window import Entry, Window
 from omni_nb.core.events import Origin
 from omni_nb.core.messages import Json, Message
 from omni_nb.core.model import Model
-from omni_nb.journal.store import Journal
 from omni_nb.models.export import exported
-from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.runs.runner import Runner
+from omni_nb.views.drawn import Drawn
 from omni_nb.views.text import count, place
 
 if TYPE_CHECKING:
@@ -24,15 +23,9 @@ class Context(Drawn):
 
     _template = "context"
 
-    def __init__(
-        self,
-        window: Callable[[], Window],
-        budget: Callable[[], int],
-        journal: Journal,
-        surface: Surface,
-    ) -> None:
-        self._current, self._budget = window, budget
-        self._journal, self._surface = journal, surface
+    def __init__(self, runner: Runner) -> None:
+        self._current, self._budget = runner.next_window, runner.budget
+        self._journal, self._surface = runner.conversation.journal, runner.surface
 
     @property
     def _window(self) -> Window:

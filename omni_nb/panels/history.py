@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from omni_nb.runs.conversation import Conversation
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, record_of, state_of
+from omni_nb.runs.runner import Runner
 from omni_nb.trace.metrics import metrics_frame
-from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.views.drawn import Drawn
 from omni_nb.views.text import count, place
 
 if TYPE_CHECKING:
@@ -41,10 +41,9 @@ class History(Drawn):
 
     _template = "history"
 
-    def __init__(
-        self, conversation: Conversation, run_of: Callable[[str], Run], surface: Surface
-    ) -> None:
-        self._conversation, self._run_of, self._surface = conversation, run_of, surface
+    def __init__(self, runner: Runner) -> None:
+        self._conversation, self._surface = runner.conversation, runner.surface
+        self._run_of = runner.run_of
 
     def _turns(self) -> list[str]:
         return self._read(self._conversation.every_turn)
@@ -63,7 +62,7 @@ class History(Drawn):
 
         rows = []
         for run in self:
-            started = run._record.started
+            started = record_of(run).started
             assert started
             rows.append(
                 (
@@ -72,8 +71,12 @@ class History(Drawn):
                     place(started.origin),
                     started.turn not in self._conversation.branch.turns,
                     *(run.prompt, run.text, run.status, run.model),
-                    [call.call.name for call in run._record.calls.values()],
-                    *(run.usage.input_tokens, run.usage.output_tokens, bool(run._replayed)),
+                    [call.call.name for call in record_of(run).calls.values()],
+                    *(
+                        run.usage.input_tokens,
+                        run.usage.output_tokens,
+                        bool(state_of(run).replayed),
+                    ),
                 )
             )
         names = (
@@ -91,8 +94,9 @@ class History(Drawn):
         rows = []
         for number, turn in list(enumerate(self._turns()))[-DRAWN_TURNS:]:
             run, kept = self._run_of(turn), turn in self._conversation.branch.turns
-            assert run._record.started
-            where = place(run._record.started.origin)
+            started = record_of(run).started
+            assert started
+            where = place(started.origin)
             rows.append(_Row(number, not kept, where, run.prompt, run.text, run.status))
         return rows
 
@@ -127,7 +131,7 @@ class History(Drawn):
 
 def _lines(run: Run) -> list[str]:
     lines = [f"model: {run.model}"]
-    for request in (sent.request for sent in run._sent()[-1:]):
+    for request in (sent.request for sent in state_of(run).sent()[-1:]):
         lines += [f"system: {line}" for line in request.system.splitlines()]
         lines += [f"tool schema: {tool.encoded.decode()}" for tool in request.tools]
         for message in request.messages:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
+from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.memory.store import hit_of
 from omni_nb.memory.timeline import Timeline
-from omni_nb.panels.context import Context
-from omni_nb.runs.conversation import Conversation
-from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.runs.runner import Runner
+from omni_nb.views.drawn import Drawn
 from omni_nb.views.text import count
 
 
@@ -19,21 +19,29 @@ class _Distillation:
     number: int
     step: int
     event: e.Distilled
-    went_in: list[Hit]
+    went_in: list[StoredHit]
 
 
 class Inspector(Drawn):
     _template = "memory"
 
-    def __init__(self, conversation: Conversation, context: Context, surface: Surface) -> None:
-        self._conversation, self._context, self._surface = conversation, context, surface
-        self._recall, self._shelf = conversation.memory, conversation.shelf
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._conversation, self._surface = (
+            runner,
+            runner.conversation,
+            runner.surface,
+        )
+        self._recall, self._store = runner.conversation.memory, runner.conversation.store
+
+    @property
+    def _window(self) -> Window:
+        return self._read(self._runner.next_window)
 
     def _timeline(self) -> Timeline:
         return self._read(self._conversation.timeline.read)
 
     def _totals(self) -> str:
-        window, notes = self._context._window, -self._shelf.last_note()[1]
+        window, notes = self._window, -self._store.last_note()[1]
         here = sum(bool(entry.number) for entry in window.queue)
         return f"{count(window.said, 'message')}, {here:,} in the window · {count(notes, 'note')}"
 
@@ -46,7 +54,7 @@ class Inspector(Drawn):
         if not timeline.distillations:
             return None
         number = min(max(int(chosen or 2**31), 1), len(timeline.distillations))
-        [event] = self._shelf.journal.at([timeline.distillations[number - 1]])
+        [event] = self._store.journal.at([timeline.distillations[number - 1]])
         assert isinstance(event, e.Distilled)
-        went_in = list(filter(None, map(hit_of, self._shelf.journal.at(event.evicted))))
+        went_in = list(filter(None, map(hit_of, self._store.journal.at(event.evicted))))
         return _Distillation(number, timeline.step_after(event.seq), event, went_in)

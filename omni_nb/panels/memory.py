@@ -7,7 +7,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from omni_nb.context import quotes, summaries
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import Hit, StoredHit
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError
@@ -38,13 +38,13 @@ class Memory(Inspector):
             raise OmniError("A note is some text. Pass a string that is not empty.")
         id = int(id) if isinstance(id, numbers.Integral) else id if id is None else str(id)
         at, speaker = _timestamp(time), str(speaker or "")
-        key = self._shelf.note_key([text, speaker, at] if id is None else id)
+        key = self._store.note_key([text, speaker, at] if id is None else id)
         note = e.Remembered(text=text, speaker=speaker, at=at, id=id, key=key)
-        stored = self._shelf.add(note)
+        stored = self._store.add(note)
         if stored.text != secrets.redact(text).encode(errors="replace").decode():
-            erase(self._shelf, stored)
-            stored = self._shelf.add(note)
-        self._shelf.index.refresh()
+            erase(self._store, stored)
+            stored = self._store.add(note)
+        self._store.index.refresh()
         return quotes.handle(stored.number) if id is None else id
 
     def search(
@@ -54,6 +54,11 @@ class Memory(Inspector):
 
         It waits for any messages that are still being embedded.
         """
+        return [hit.public() for hit in self._search(query, k, since, until)]
+
+    def _search(
+        self, query: str, k: int, since: When = None, until: When = None
+    ) -> list[StoredHit]:
         from tqdm import tqdm
 
         if not isinstance(query, str) or not isinstance(k, numbers.Integral):
@@ -78,7 +83,7 @@ class Memory(Inspector):
 
     def edit(self, working_context: str) -> None:
         """Rewrite the working context, from the next turn on."""
-        text, limit = working_context.strip(), summaries.section_limit(self._context.budget)
+        text, limit = working_context.strip(), summaries.section_limit(self._runner.budget())
         if estimate(text) > limit:
             raise OmniError(
                 f"That is {estimate(text):,} tokens, and the working context takes {limit:,}. "
@@ -89,14 +94,14 @@ class Memory(Inspector):
 
     def pin(self, id: str | int, on: bool = True) -> None:
         """Keep a message in view: once it leaves the queue, the working context quotes it."""
-        hit, limit = self._hit(id), summaries.section_limit(self._context.budget)
-        pins = {pin._seq: pin for pin in [*self._recall.pins(), hit]}.values()
+        hit, limit = self._hit(id), summaries.section_limit(self._runner.budget())
+        pins = {pin.seq: pin for pin in [*self._recall.pins(), hit]}.values()
         if on and sum(estimate(quotes.quote(pin, 2 * limit)) + 1 for pin in pins) > limit:
             raise OmniError(
                 f"Pinned messages may take {limit:,} tokens in all. Unpin one with "
                 "memory.pin(id, False), or put the gist in the working context."
             )
-        self._append(e.Pinned(number=hit._number, digest=digest(hit.text.encode()), on=on))
+        self._append(e.Pinned(number=hit.number, digest=digest(hit.text.encode()), on=on))
 
     def forget(self, id: str | int) -> None:
         """Erase a message from the journal, the indexes and later requests. There is no undo."""
@@ -104,8 +109,8 @@ class Memory(Inspector):
         self._read(conversation.check_idle)
         hit, event = self._hit(id), self._recall.find(id)
         assert event
-        erase(self._shelf, event, Resummariser(self._timeline(), hit, self._context.budget))
-        if archive and not archive._forget(conversation.session, hit.text):
+        erase(self._store, event, Resummariser(self._timeline(), hit, self._runner.budget()))
+        if archive and not archive.forget(conversation.session, hit.text):
             self._recall.notify(f"{archive.name} may still have this message. Delete it there.")
         self._read(conversation.heed_forgetting)
         self._read(lambda: conversation.tell_watchers(e.Forgotten(targets=(event.seq,))))
@@ -122,18 +127,18 @@ class Memory(Inspector):
         """A row for each message and note."""
         import pandas as pd
 
-        here = {entry.seq for entry in self._context._window.queue}
+        here = {entry.seq for entry in self._window.queue}
         hits = filter(None, map(hit_of, self._recall.numbered(-(2**62), 2**62)))
         rows = [
-            (hit.id, hit.time, hit.speaker, hit.text, hit._seq in here)
-            for hit in sorted(hits, key=lambda hit: (hit._number > 0, abs(hit._number)))
+            (hit.id, hit.time, hit.speaker, hit.text, hit.seq in here)
+            for hit in sorted(hits, key=lambda hit: (hit.number > 0, abs(hit.number)))
         ]
         return pd.DataFrame(rows, columns=["id", "time", "speaker", "text", "in_window"])
 
     def __repr__(self) -> str:
         return f"Memory: {self._totals()}"
 
-    def _hit(self, id: str | int) -> Hit:
+    def _hit(self, id: str | int) -> StoredHit:
         event = self._recall.find(id)
         if not (hit := event and hit_of(event)):
             raise OmniError(
@@ -144,7 +149,7 @@ class Memory(Inspector):
 
     def _append(self, event: e.Event) -> None:
         event.session = self._conversation.session
-        self._shelf.journal.append(event)
+        self._store.journal.append(event)
         self._read(lambda: self._conversation.tell_watchers(event))
 
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
@@ -162,9 +167,9 @@ class Memory(Inspector):
                 state["doomed"] = value if action == "ask_forget" else ""
             elif action == "forget":
                 self.forget(value)
-                state["hits"] = [h for h in state.get("hits", ()) if h._handle != value]
+                state["hits"] = [h for h in state.get("hits", ()) if h.handle != value]
             elif action == "search":
-                state["hits"] = self.search(fields.get("query", ""), 8)
+                state["hits"] = self._search(fields.get("query", ""), 8)
         except OmniError as error:
             state["problem"] = str(error)
 

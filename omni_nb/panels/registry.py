@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine
 from omni_nb.journal import queries
-from omni_nb.panels.try_asset import Aside, Trial, form_fields, typed_arguments, types_of
-from omni_nb.registry.entry import Entry
+from omni_nb.panels.try_asset import ManualCall, form_fields, typed_arguments, types_of
+from omni_nb.registry.entry import AssetEntry
 from omni_nb.registry.index.cards import Ranked
-from omni_nb.registry.registry import Registry
-from omni_nb.registry.selection import Offer
-from omni_nb.runs.conversation import Conversation
-from omni_nb.search.documents import Notice, Progress
+from omni_nb.registry.registry import Registry, search_of
+from omni_nb.registry.selection import ToolSelection
+from omni_nb.runs.runner import Runner
+from omni_nb.search.documents import IndexNotice, IndexProgress
 from omni_nb.search.worker import Worker
-from omni_nb.turn.state import Settings
-from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.views.drawn import Drawn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +29,7 @@ SAFETY = {"run": "safe", "ask": "needs approval", "allow": "unsafe, allowed", "d
 
 @dataclass(frozen=True)
 class _Row:
-    entry: Entry
+    entry: AssetEntry
     label: str
     safety: str
     calls: int
@@ -55,17 +54,14 @@ class Catalogue(Registry, Drawn):
     _template = "registry"
     _form_fields, _types_of = staticmethod(form_fields), staticmethod(types_of)
 
-    def __init__(
-        self, settings: Settings, conversation: Conversation, surface: Surface, aside: Aside
-    ) -> None:
-        registry = settings.kit.registry
-        self._finder, self._surfaces = registry._finder, registry._surfaces
-        self._surfaces[id(surface)] = self._surface = surface
-        self._settings, self._conversation, self._aside = settings, conversation, aside
+    def __init__(self, runner: Runner) -> None:
+        self._search = search_of(runner.options.assets)
+        self._table.surfaces[id(runner.surface)] = self._surface = runner.surface
+        self._runner, self._conversation = runner, runner.conversation
         self._calls, self._errors, self._counted = Counter[str](), Counter[str](), 0
-        self._offer: Offer | None = None
+        self._selection: ToolSelection | None = None
         self._surveyor, self._surveyed = Worker(self._survey, self._survey_failed), -1
-        self._progress: Progress | None = None
+        self._progress: IndexProgress | None = None
         self._notices: dict[str, None] = {}
 
     def to_frame(self) -> pd.DataFrame:
@@ -78,20 +74,20 @@ class Catalogue(Registry, Drawn):
         return frame.assign(**{name: [getattr(row, name) for row in rows] for name in more})
 
     def _repr_html_(self) -> str:
-        with self._holdings.lock:
-            self._holdings.follow_definitions(self._notices.setdefault)
+        with self._table.lock:
+            self._table.follow_definitions(self._notices.setdefault)
         if 1 < len(self) <= QUICK_TO_INDEX:
-            self._finder.duplicates(self._note)
+            self._search.duplicates(self._note)
         return self._html()
 
     def _html(self, **state: Any) -> str:
-        if state.get("live") and self._surveyed != self._version:
-            self._surveyed = self._version
+        if state.get("live") and self._surveyed != self._table.version:
+            self._surveyed = self._table.version
             self._surveyor.wake()
         return super()._html(**state)
 
     def _page(
-        self, group: str, number: int, hits: list[tuple[Entry, Ranked]] | None, live: bool
+        self, group: str, number: int, hits: list[tuple[AssetEntry, Ranked]] | None, live: bool
     ) -> _Page:
         window, entries = self._take_stock(), dict(self._entries)
         groups = {
@@ -115,31 +111,33 @@ class Catalogue(Registry, Drawn):
         sizes = {name: len(members) for name, members in groups.items()}
         return _Page(rows, number, number * PAGE, len(names), sizes, sum(window.values()))
 
-    def _row(self, entry: Entry, window: dict[str, int], ranks: tuple[Any, ...] = ()) -> _Row:
+    def _row(self, entry: AssetEntry, window: dict[str, int], ranks: tuple[Any, ...] = ()) -> _Row:
         name = entry.spec.name
-        safety = SAFETY[self._settings.rules.verdict(name, entry.asset).action]
+        safety = SAFETY[self._runner.base.rules.verdict(name, entry.asset).action]
         counts = self._calls[name], self._errors[name]
-        return _Row(entry, self._holdings.label(entry), safety, *counts, name in window, ranks)
+        return _Row(entry, self._table.label(entry), safety, *counts, name in window, ranks)
 
     def _take_stock(self) -> dict[str, int]:
         """Count the newest calls, and give the tokens of each asset that is in the window."""
-        settings, conversation = self._settings, self._conversation
+        settings, conversation = self._runner.base, self._conversation
         since = conversation.session, self._counted, conversation.agent
         for seq, name, outcome in queries.calls_made(conversation.journal, *since):
             self._counted = seq
             if outcome not in ("denied", "skipped"):
                 self._calls[name] += 1
                 self._errors[name] += outcome != "ok"
-        if self._offer is None or not self._offer.is_of(settings.kit):
-            self._offer = Offer(settings.kit, settings.rules, settings.discovery)
+        if self._selection is None or not self._selection.is_of(settings.available):
+            self._selection = ToolSelection(settings.available, settings.rules, settings.discovery)
         budget = conversation.window.budget(settings.model.name, settings.budget)
-        return {tool.name: tool.tokens for tool in self._offer.tools(conversation.window, budget)}
+        return {
+            tool.name: tool.tokens for tool in self._selection.tools(conversation.window, budget)
+        }
 
     def _twins(self) -> list[tuple[str, str, float]] | None:
         """The near-duplicates as last found. None if they have not been sought."""
-        if (pairs := self._finder.last_duplicates) is None:
+        if (pairs := self._search.last_duplicates) is None:
             return None
-        label, entries = self._holdings.label, self._entries
+        label, entries = self._table.label, self._entries
         return [
             (label(one), label(other), cosine)
             for one, other, cosine in pairs
@@ -152,17 +150,19 @@ class Catalogue(Registry, Drawn):
         self._catch_up(lambda text: self._notices.setdefault(text))
         self._surface.redraw()
         if len(self) > 1:
-            self._finder.duplicates(self._note)
+            self._search.duplicates(self._note)
         self._progress = None
         self._surface.redraw()
 
     def _survey_failed(self, error: Exception) -> None:
-        self._note(Notice(str(error) if isinstance(error, OmniError) else repr(error)))
+        self._note(IndexNotice(str(error) if isinstance(error, OmniError) else repr(error)))
 
-    def _note(self, news: Progress | Notice) -> None:
-        if isinstance(news, Notice):
+    def _note(self, news: IndexProgress | IndexNotice) -> None:
+        if isinstance(news, IndexNotice):
             self._notices.setdefault(news.text)
-        self._progress = news if isinstance(news, Progress) and news.stage == "progress" else None
+        self._progress = (
+            news if isinstance(news, IndexProgress) and news.stage == "progress" else None
+        )
         self._surface.redraw()
 
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
@@ -177,8 +177,8 @@ class Catalogue(Registry, Drawn):
             elif action == "choose":
                 state["chosen"] = "" if state.get("chosen") == value else value
             elif action in ("enable", "disable") and value in self._entries:
-                with self._changing() as holdings:
-                    holdings.switch(value, action == "enable")
+                with self._changing() as table:
+                    table.switch(value, action == "enable")
             elif action == "try" and value in self._entries:
                 self._try(value, fields, state)
             elif action in ("approve_try", "deny_try") and trial:
@@ -190,7 +190,7 @@ class Catalogue(Registry, Drawn):
 
     def _show_hits(self, query: str, state: dict[str, Any]) -> None:
         state["query"] = query
-        hits = self._finder.search(query, PAGE, None, self._note) if query.strip() else None
+        hits = self._search.search(query, PAGE, None, self._note) if query.strip() else None
         self._progress = None
         if state["query"] == query:  # or more has been typed meanwhile
             state.update(hits=hits, page=0)
@@ -199,5 +199,5 @@ class Catalogue(Registry, Drawn):
         arguments = typed_arguments(self._entries[name].spec.parameters, fields)
         if earlier := state.get("trial"):
             earlier.cancel()
-        state["trial"] = trial = Trial(name, arguments, self._conversation.tell_watchers)
-        trial.start(self._settings, self._aside)
+        state["trial"] = trial = ManualCall(name, arguments, self._conversation.tell_watchers)
+        trial.start(self._runner)

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from omni_nb.core import events as e
 from omni_nb.core.calls import Call, Decision, parse_arguments
 from omni_nb.core.errors import OmniError, ToolError
 from omni_nb.core.host import Answer, Screen
-from omni_nb.core.messages import Json, Message, Result, ToolCall
+from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import Caller
-from omni_nb.core.tokens import to_json
-from omni_nb.runs.run import Run
-from omni_nb.runs.subagent import Plan
-from omni_nb.turn.state import Settings, Turn
-
-# Starts a turn with these settings and this prompt, outside the agent's history.
-Aside = Callable[[Settings, str, Screen], Run]
+from omni_nb.runs.question import Question
+from omni_nb.runs.run import Run, record_of
+from omni_nb.runs.runner import Runner
 
 
-class Trial(Screen):
-    """One call, and the question that the gate has about it, if any."""
+class ManualCall(Screen):
+    """A call made from the registry's widget, with the approval that it waits for, if any."""
 
     def __init__(self, name: str, arguments: Json, tell: Callable[[e.Event], None]) -> None:
         self.name, self._arguments, self._tell = name, arguments, tell
         self.run: Run | None = None
         self._questions: dict[str, tuple[e.ApprovalRequested, asyncio.Future[Answer]]] = {}
 
-    def start(self, settings: Settings, aside: Aside) -> None:
-        by_hand = one_call(settings, "by hand", self.name, self._arguments)
+    def start(self, runner: Runner) -> None:
         # Nothing could resume this turn later, and whoever clicked is here now.
-        approver = "ask" if settings.approver == "defer" else settings.approver
-        self.run = aside(replace(by_hand, approver=approver), f"Try {self.name}.", self)
+        approver = "ask" if runner.options.approver == "defer" else runner.options.approver
+        by_hand = runner.calling("by hand", self.name, self._arguments, approver=approver)
+        self.run = by_hand.start(Question(f"Try {self.name}.", replay="off"), self)
 
     @property
     def question(self) -> e.ApprovalRequested | None:
@@ -48,7 +42,7 @@ class Trial(Screen):
 
     @property
     def result(self) -> Result | None:
-        calls = self.run._record.calls.values() if self.run else ()
+        calls = record_of(self.run).calls.values() if self.run else ()
         return next((call.finished.result for call in calls if call.finished), None)
 
     def decide(self, call_id: str, approved: bool) -> None:
@@ -72,19 +66,6 @@ class Trial(Screen):
             return await answer
         finally:
             del self._questions[request.span]
-
-
-def one_call(settings: Settings, by: str, name: str, arguments: Json) -> Settings:
-    """The settings for a turn that makes this call, and asks no model."""
-
-    async def next_step(turn: Turn) -> Message:
-        if turn.record.steps:
-            return Message("assistant")
-        turn.writer.emit(e.Matched(names=(name,)), os.urandom(8).hex())  # out of its box
-        return Message("assistant", calls=(ToolCall("", name, to_json(arguments)),))
-
-    model, steps = Plan(by, next_step), max(settings.max_steps, 3)
-    return replace(settings, model=model, plan=next_step, discovery="static", max_steps=steps)
 
 
 def typed_arguments(schema: Json, fields: dict[str, str]) -> Json:

@@ -9,26 +9,32 @@ from dataclasses import dataclass, field
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import ToolSpec
-from omni_nb.registry.registry import Entry, Registry
+from omni_nb.registry.entry import AssetEntry
+from omni_nb.registry.registry import Registry, search_of
+from omni_nb.registry.table import AssetTable
 
 SUGGESTIONS = 20
 
 
 @dataclass(frozen=True)
-class Kit:
+class AvailableAssets:
     registry: Registry
-    own: dict[str, Entry] = field(default_factory=dict)  # these are always in the window
+    own: dict[str, AssetEntry] = field(default_factory=dict)  # these are always in the window
 
-    def plus(self, assets: Iterable[Asset]) -> Kit:
+    @property
+    def table(self) -> AssetTable:
+        return search_of(self.registry).table
+
+    def plus(self, assets: Iterable[Asset]) -> AvailableAssets:
         """With these too, each in place of any other of its name."""
         added = {
-            a.name: Entry(a, ToolSpec(a.name, a.description, a.parameters, a.examples))
+            a.name: AssetEntry(a, ToolSpec(a.name, a.description, a.parameters, a.examples))
             for a in assets
         }
-        return Kit(self.registry, self.own | added)
+        return AvailableAssets(self.registry, self.own | added)
 
-    def entry(self, name: str) -> Entry | None:
-        entry = self.registry._entries.get(name)
+    def entry(self, name: str) -> AssetEntry | None:
+        entry = self.table.entries.get(name)
         return None if entry and not entry.is_on else self.own.get(name, entry)
 
     def __contains__(self, name: str) -> bool:

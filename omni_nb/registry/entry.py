@@ -6,7 +6,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatch
 from typing import Any
 
 from omni_nb.assets.function import Tool, tool
@@ -21,7 +21,7 @@ _ALLOWED = re.compile(rf"[A-Za-z_][A-Za-z0-9_-]{{0,{NAME_LENGTH - 1}}}")
 
 
 @dataclass(eq=False)
-class Entry:
+class AssetEntry:
     """Forks share entries, so one is replaced, never changed."""
 
     asset: Asset
@@ -55,19 +55,25 @@ class Entry:
         return Card(asset.name, asset.description or "", asset.parameters, hints)
 
 
+@singledispatch
+def as_asset(given: Any) -> Any:
+    """A layer above, such as `Agent`'s, registers here how its objects become assets."""
+    return given
+
+
 @dataclass(frozen=True)
-class Checked:
+class CheckedAsset:
     """Something that a user gave, found to be an asset or a source, and so with all its members."""
 
     given: Any
     asset: Asset | Source
-    members: Sequence[Checked] = ()
+    members: Sequence[CheckedAsset] = ()
 
     @classmethod
-    def of(cls, given: Any) -> Checked:
+    def of(cls, given: Any) -> CheckedAsset:
         if isinstance(given, Source):
             return cls(given, given)
-        asset = given._as_asset() if hasattr(given, "_as_asset") else given
+        asset = as_asset(given)
         if not isinstance(asset, Asset):
             if not callable(asset):
                 cure = "Pass a function itself, without calling it, and give data to agent.share."
@@ -79,14 +85,14 @@ class Checked:
             raise OmniError(f"The name and description of {asset!r:.80} must be text.")
         return cls(given, asset, [cls.of(member) for member in asset.members])
 
-    def entry(self, folded_in: str, owner: Source | None = None) -> Entry:
+    def entry(self, folded_in: str, owner: Source | None = None) -> AssetEntry:
         asset = self.asset
         assert isinstance(asset, Asset)
         spec = ToolSpec(asset.name, asset.description or "", asset.parameters, asset.examples)
-        return Entry(asset, spec, folded_in, given=self.given, owner=owner)
+        return AssetEntry(asset, spec, folded_in, given=self.given, owner=owner)
 
 
-def prefixed(entry: Entry) -> str:
+def prefixed(entry: AssetEntry) -> str:
     prefix = entry.source or entry.origin.rpartition(".")[2]
     return f"{prefix[:_PREFIX_LENGTH]}_{entry.asset.name}" if prefix else entry.asset.name
 

@@ -7,7 +7,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from omni_nb.assets.function import Tool, tool
+from omni_nb.assets.function import Tool, signature_of, tool
 from omni_nb.core.asset import Asset
 
 _OPTIONS = ("name", "unsafe", "core", "timeout", "capabilities")
@@ -64,11 +64,11 @@ def _place(given: object) -> tuple[dict[str, Any], str] | None:
 
 def _with_function(old: Tool, function: Any) -> Tool:
     """A tool with the options of the old one, `unsafe` above all."""
-    if old._signature is None:  # its schema was given, not read
+    if (signature := signature_of(old)) is None:  # its schema was given, not read
         made = copy.copy(old)
         made.function = function
         return made
-    description = None if old.description == old._signature.description else old.description
+    description = None if old.description == signature.description else old.description
     made = tool(
         function, description=description, **{name: getattr(old, name) for name in _OPTIONS}
     )

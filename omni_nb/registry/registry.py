@@ -6,7 +6,6 @@ import asyncio
 import difflib
 import logging
 import numbers
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, get_args
@@ -14,19 +13,16 @@ from typing import TYPE_CHECKING, Any, get_args
 from omni_nb.core.asset import Source
 from omni_nb.core.errors import OmniError
 from omni_nb.core.threads import engine, on_engine_thread
-from omni_nb.registry.entry import Checked, Entry
+from omni_nb.registry.entry import AssetEntry, CheckedAsset
 from omni_nb.registry.index.cards import FusionName
-from omni_nb.registry.search import Finder, LazyIndex, Match
-from omni_nb.registry.table import Holdings
-from omni_nb.search.documents import Notice, Progress, Report
+from omni_nb.registry.search import AssetSearch, LazyIndex, Match
+from omni_nb.registry.table import AssetTable
+from omni_nb.search.documents import IndexNotice, IndexProgress, Report
 from omni_nb.search.endpoints import embedder as chosen_embedder
-from omni_nb.views.drawn import Surface
 from omni_nb.views.text import count
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Entry", "Registry"]
 
 
 class Registry:
@@ -48,12 +44,12 @@ class Registry:
             raise OmniError("assets= takes a list, such as assets=[my_function].")
         if fusion not in get_args(FusionName):
             raise OmniError(f'fusion={fusion!r:.40} is not known. Use "weighted" or "rrf".')
-        holdings = assets._holdings.copy() if isinstance(assets, Registry) else Holdings()
-        for given in () if isinstance(assets, Registry) else assets:
-            holdings.add(Checked.of(given))
-        self._finder = Finder(holdings, LazyIndex(chosen_embedder(embedder)), fusion)
-        # Those of the agents whose widgets show this registry.
-        self._surfaces = weakref.WeakValueDictionary[int, Surface]()
+        if isinstance(assets, Registry):
+            self._search = search_of(assets).copy(chosen_embedder(embedder), fusion)
+            return
+        self._search = AssetSearch(AssetTable(), LazyIndex(chosen_embedder(embedder)), fusion)
+        for given in assets:
+            self._table.add(CheckedAsset.of(given))
 
     def search(self, query: str, k: int = 5) -> list[Match]:
         """The best matches, each with `.name`, `.score`, `.keyword_rank` and `.vector_rank`."""
@@ -61,33 +57,33 @@ class Registry:
             raise OmniError("search takes some words, and k as a whole number.")
         self._catch_up()
         with _progress_bar() as report:
-            found = self._finder.search(query, int(k), None, report)
-        label = self._holdings.label
+            found = self._search.search(query, int(k), None, report)
+        label = self._table.label
         return [Match(label(entry), x.score, x.keyword_rank, x.vector_rank) for entry, x in found]
 
     def add(self, *assets: Any) -> None:
         """Each takes the place of any asset with the same name, kind and source."""
-        checked = [Checked.of(given) for given in assets]
-        with self._changing() as holdings:
+        checked = [CheckedAsset.of(given) for given in assets]
+        with self._changing() as table:
             for new in checked:
-                holdings.add(new, replacing=True)
+                table.add(new, replacing=True)
 
     def replace(self, old: Any, new: Any) -> None:
         """Put `new` in the place of `old`, which is given as for `remove`."""
-        checked, target = Checked.of(new), self._find(old)
-        with self._changing() as holdings:
+        checked, target = CheckedAsset.of(new), self._find(old)
+        with self._changing() as table:
             if isinstance(target, Source):
-                folded_in = holdings.sources[target][0]
-                holdings.drop_source(target)
-                holdings.add(checked, folded_in)
+                folded_in = table.sources[target][0]
+                table.drop_source(target)
+                table.add(checked, folded_in)
             else:
-                holdings.replace(target, checked)
+                table.replace(target, checked)
 
     def remove(self, asset: Any) -> None:
         """Take out an asset, toolbox or server. Give its name, or the object that was added."""
         target = self._find(asset)
-        with self._changing() as holdings:
-            holdings.drop_source(target) if isinstance(target, Source) else holdings.remove(target)
+        with self._changing() as table:
+            table.drop_source(target) if isinstance(target, Source) else table.remove(target)
 
     def disable(self, asset: Any) -> None:
         """Keep an asset, but let no model see, find or call it. It is given as for `remove`."""
@@ -100,8 +96,8 @@ class Registry:
         """Pairs that a model could confuse, with their similarity. The most alike come first."""
         self._catch_up()
         with _progress_bar() as report:
-            pairs = self._finder.duplicates(report)
-        return [(self._holdings.label(a), self._holdings.label(b), x) for a, b, x in pairs]
+            pairs = self._search.duplicates(report)
+        return [(self._table.label(a), self._table.label(b), x) for a, b, x in pairs]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each asset. `called` is the name that a model is given for it."""
@@ -110,7 +106,7 @@ class Registry:
         self._catch_up()
         rows = [
             (
-                *(self._holdings.label(x), called, x.asset.kind, x.origin, x.spec.description),
+                *(self._table.label(x), called, x.asset.kind, x.origin, x.spec.description),
                 *(x.spec.parameters, x.asset.unsafe, x.spec.tokens, x.is_on),
             )
             for called, x in list(self._entries.items())
@@ -119,10 +115,10 @@ class Registry:
         return pd.DataFrame(rows, columns=columns.split())
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and bool(self._holdings.named(name))
+        return isinstance(name, str) and bool(self._table.named(name))
 
     def __iter__(self) -> Iterator[str]:
-        return map(self._holdings.label, list(self._entries.values()))
+        return map(self._table.label, list(self._entries.values()))
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -131,70 +127,43 @@ class Registry:
         return f"Registry: {self._totals()}"
 
     @property
-    def _holdings(self) -> Holdings:
-        return self._finder.holdings
+    def _table(self) -> AssetTable:
+        return self._search.table
 
     @property
-    def _entries(self) -> dict[str, Entry]:
-        return self._finder.holdings.entries
-
-    @property
-    def _version(self) -> int:
-        return self._finder.holdings.version
-
-    @property
-    def _embedder(self) -> Any:
-        return self._finder.index.embedder
-
-    async def _refresh(self, notice: Callable[[str], None]) -> None:
-        """Take in what has changed elsewhere. Called on the engine before each step."""
-        await self._holdings.refresh(notice)
-
-    def _search(
-        self, query: str, k: int, allowed: Callable[[str], bool], report: Report = lambda news: None
-    ) -> list[Match]:
-        """`search` by the model's names, for the loop. It blocks, so not for the engine."""
-        found = self._finder.search(query, k, allowed, report)
-        return [
-            Match(entry.spec.name, x.score, x.keyword_rank, x.vector_rank) for entry, x in found
-        ]
-
-    def _copy(self, embedder: Any) -> Registry:
-        """For a fork: the same assets and index, with changes from here on apart."""
-        copied = Registry(embedder=None)
-        copied._finder = self._finder.copy(chosen_embedder(embedder))
-        return copied
+    def _entries(self) -> dict[str, AssetEntry]:
+        return self._search.table.entries
 
     def _totals(self) -> str:
         off = sum(not entry.is_on for entry in list(self._entries.values()))
-        unasked = [x.name for x, (_, has) in list(self._holdings.sources.items()) if has is None]
+        unasked = [x.name for x, (_, has) in list(self._table.sources.items()) if has is None]
         facts = [count(len(self), "asset"), f"{off:,} off" if off else ""]
         facts.append(f"not started yet: {', '.join(unasked)}" if unasked else "")
         return " · ".join(filter(None, facts))
 
     def _catch_up(self, notice: Callable[[str], None] | None = None) -> None:
-        """`_refresh` for a user's own thread. It starts any servers."""
+        """Take in what has changed elsewhere, from a user's own thread. It starts any servers."""
         # A new function each time, because a source tries to start once for each that it is given.
         notice = notice or (lambda text: _warn(text))
-        if self._holdings.sources and not on_engine_thread():
-            asyncio.run_coroutine_threadsafe(self._refresh(notice), engine()).result()
+        if self._table.sources and not on_engine_thread():
+            asyncio.run_coroutine_threadsafe(self._table.refresh(notice), engine()).result()
         else:
-            with self._holdings.lock:
-                self._holdings.follow_definitions(notice)
+            with self._table.lock:
+                self._table.follow_definitions(notice)
 
     @contextmanager
-    def _changing(self) -> Iterator[Holdings]:
-        with self._holdings.lock:
-            yield self._holdings
-        for surface in list(self._surfaces.values()):
+    def _changing(self) -> Iterator[AssetTable]:
+        with self._table.lock:
+            yield self._table
+        for surface in list(self._table.surfaces.values()):
             surface.redraw()
 
     def _switch(self, asset: Any, on: bool) -> None:
         if isinstance(target := self._find(asset), Source):
             self._catch_up()
-        with self._changing() as holdings:
-            for name in holdings.offered_by(target) if isinstance(target, Source) else [target]:
-                holdings.switch(name, on)
+        with self._changing() as table:
+            for name in table.offered_by(target) if isinstance(target, Source) else [target]:
+                table.switch(name, on)
 
     def _find(self, wanted: Any) -> str | Source:
         """The entry or source that a user means."""
@@ -211,14 +180,19 @@ class Registry:
         return found[0]
 
     def _meant_by(self, wanted: Any) -> list[str | Source]:
-        sources = list(self._holdings.sources)
+        sources = list(self._table.sources)
         if isinstance(wanted, str):
-            return [*self._holdings.named(wanted)] or [x for x in sources if x.name == wanted]
+            return [*self._table.named(wanted)] or [x for x in sources if x.name == wanted]
         return [x for x in sources if x is wanted] + [
             name
             for name, x in list(self._entries.items())
             if wanted in (x.given, getattr(x.asset, "function", x.asset))
         ]
+
+
+def search_of(registry: Registry) -> AssetSearch:
+    """A registry's table and its index, for the rest of the package."""
+    return registry._search  # noqa: SLF001
 
 
 def _warn(text: str) -> None:
@@ -229,9 +203,9 @@ def _warn(text: str) -> None:
 def _progress_bar() -> Iterator[Report]:
     bar: Any = None
 
-    def report(news: Progress | Notice) -> None:
+    def report(news: IndexProgress | IndexNotice) -> None:
         nonlocal bar
-        if isinstance(news, Notice):
+        if isinstance(news, IndexNotice):
             _warn(news.text)
         elif news.stage == "progress" and news.seconds > 2:
             from tqdm import tqdm

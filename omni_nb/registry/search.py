@@ -1,4 +1,4 @@
-"""Search over one registry's holdings. Until the first search it loads and builds nothing."""
+"""Search over one registry's assets. Until the first search it loads and builds nothing."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from omni_nb.core.errors import OmniError
 from omni_nb.journal.store import home
-from omni_nb.registry.entry import Entry
+from omni_nb.registry.entry import AssetEntry
 from omni_nb.registry.index.cards import LONGEST_TEXT, Card, FusionName, Ranked
-from omni_nb.registry.table import Holdings
+from omni_nb.registry.table import AssetTable
 from omni_nb.search.documents import Report
 from omni_nb.search.embedders import Embedder
 
@@ -35,11 +35,11 @@ class Match:
 
 @dataclass(frozen=True)
 class _Listing:
-    """The entries that can be found, at one version of the holdings."""
+    """The entries that can be found, at one version of the table."""
 
     version: int
     places: dict[str, int]
-    entries: list[Entry]
+    entries: list[AssetEntry]
     cards: list[Card]
     rows: Ints
 
@@ -61,22 +61,22 @@ class LazyIndex:
 
 
 @dataclass
-class Finder:
-    holdings: Holdings
+class AssetSearch:
+    table: AssetTable
     index: LazyIndex
     fusion: FusionName
-    last_duplicates: list[tuple[Entry, Entry, float]] | None = None
+    last_duplicates: list[tuple[AssetEntry, AssetEntry, float]] | None = None
     _compared: _Listing | None = None
     _listing: _Listing | None = None
 
-    def copy(self, embedder: Embedder | None) -> Finder:
+    def copy(self, embedder: Embedder | None, fusion: FusionName) -> AssetSearch:
         if getattr(embedder, "name", None) == getattr(self.index.embedder, "name", None):
-            return replace(self, holdings=self.holdings.copy())
-        return Finder(self.holdings.copy(), LazyIndex(embedder), self.fusion)
+            return replace(self, table=self.table.copy(), fusion=fusion)
+        return AssetSearch(self.table.copy(), LazyIndex(embedder), fusion)
 
     def search(
         self, query: str, k: int, allowed: Callable[[str], bool] | None, report: Report
-    ) -> list[tuple[Entry, Ranked]]:
+    ) -> list[tuple[AssetEntry, Ranked]]:
         import numpy as np
 
         from omni_nb.registry.index.ranking import rank
@@ -93,17 +93,17 @@ class Finder:
         if index.trouble:
             report(index.trouble)
         # Whoever asks for an asset by its name gets it first, however the rest are ranked.
-        named = [listing.places[n] for n in self.holdings.named(query) if n in listing.places]
+        named = [listing.places[n] for n in self.table.named(query) if n in listing.places]
         found, top = {x.place: x for x in ranked}, ranked[0].score if ranked else 1.0
         first = [
             replace(found.pop(x, Ranked(x, 0, None, None)), score=top) for x in named if mask[x]
         ]
         return [(listing.entries[each.place], each) for each in [*first, *found.values()][:k]]
 
-    def duplicates(self, report: Report) -> list[tuple[Entry, Entry, float]]:
+    def duplicates(self, report: Report) -> list[tuple[AssetEntry, AssetEntry, float]]:
         from omni_nb.registry.index.duplicates import twins
 
-        if len(self.holdings.entries) > MOST_COMPARED:
+        if len(self.table.entries) > MOST_COMPARED:
             raise OmniError(
                 f"Near-duplicates are sought among {MOST_COMPARED:,} assets at most. "
                 "Make a Registry of a part of them, and check that."
@@ -121,13 +121,13 @@ class Finder:
 
     def _current(self, report: Report) -> _Listing:
         listing, index = self._listing, self.index.get()
-        if listing and listing.version == self.holdings.version:
+        if listing and listing.version == self.table.version:
             index.finish(report)  # an embedder that failed may be back
             return listing
-        with self.holdings.lock:
-            version, every = self.holdings.version, list(self.holdings.entries.values())
+        with self.table.lock:
+            version, every = self.table.version, list(self.table.entries.values())
         entries = [entry for entry in every if entry.is_on and not entry.folded_in]
-        members: dict[str, list[Entry]] = {}
+        members: dict[str, list[AssetEntry]] = {}
         for entry in every:
             if entry.folded_in and entry.is_on:
                 members.setdefault(entry.folded_in, []).append(entry)
@@ -141,7 +141,7 @@ class Finder:
         return listing
 
 
-def _with_members(card: Card, members: list[Entry]) -> Card:
+def _with_members(card: Card, members: list[AssetEntry]) -> Card:
     """A toolbox is found by what it holds."""
     names = [member.asset.name for member in members]
     gists = [member.spec.description[:200] for member in members]

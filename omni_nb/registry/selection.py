@@ -1,4 +1,4 @@
-"""The tool schemas of a request, chosen from a kit."""
+"""Which tools the model is shown: all of a few, or those found among many."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Literal
 from omni_nb.context.window import Window
 from omni_nb.core.messages import ToolSpec
 from omni_nb.gate.policies import Rules
-from omni_nb.registry.available import Kit
+from omni_nb.registry.available import AvailableAssets
 
 Discovery = Literal["auto", "static", "search"]
 
@@ -17,30 +17,30 @@ MOST_UNFOLDED = 60  # with those found and our own, still under Chat Completions
 FOUND_SHARE = 0.3  # of the budget
 
 
-class Offer:
-    """What the policies let the model see of a kit, for as long as neither changes."""
+class ToolSelection:
+    """What the policies let the model see of the assets, for as long as neither changes."""
 
-    def __init__(self, kit: Kit, rules: Rules, discovery: Discovery) -> None:
-        self._kit, self._rules, self._version = kit, rules, kit.registry._version
+    def __init__(self, available: AvailableAssets, rules: Rules, discovery: Discovery) -> None:
+        self._available, self._rules, self._version = available, rules, available.table.version
         listed = {
             name: entry
-            for name, entry in list(kit.registry._entries.items())
+            for name, entry in list(available.table.entries.items())
             if entry.is_on and not entry.folded_in and rules.offers(name, entry.asset)
         }
         self.is_searched = discovery == "search" or (
             discovery == "auto" and len(listed) >= SEARCH_FROM
         )
         fixed = {n: x for n, x in listed.items() if x.asset.core or not self.is_searched}
-        fixed |= {name: entry for name, entry in kit.own.items() if self.allows(name)}
+        fixed |= {name: entry for name, entry in available.own.items() if self.allows(name)}
         self._fixed = {name: entry.spec for name, entry in fixed.items()}
         self.findable = listed.keys() - fixed.keys()
         self._always = tuple(self._fixed.values())
 
-    def is_of(self, kit: Kit) -> bool:
-        return kit is self._kit and kit.registry._version == self._version
+    def is_of(self, available: AvailableAssets) -> bool:
+        return available is self._available and available.table.version == self._version
 
     def allows(self, name: str) -> bool:
-        entry = self._kit.entry(name)
+        entry = self._available.entry(name)
         return entry is not None and self._rules.offers(name, entry.asset)
 
     def tools(self, window: Window, budget: int) -> tuple[ToolSpec, ...]:
@@ -50,7 +50,7 @@ class Offer:
         for name in reversed(window.found):
             if name in self._fixed or not self.allows(name):
                 continue
-            entry = self._kit.entry(name)
+            entry = self._available.entry(name)
             assert entry
             folded, size = bool(entry.folded_in), entry.spec.tokens
             if places[folded] and (size <= room or (not chosen and size < budget / 2)):

@@ -8,35 +8,40 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
 
 from omni_nb.core.asset import Asset, Source
 from omni_nb.core.errors import OmniError
-from omni_nb.registry.entry import NAME_LENGTH, Checked, Entry, allowed_name, prefixed
+from omni_nb.registry.entry import NAME_LENGTH, AssetEntry, CheckedAsset, allowed_name, prefixed
 from omni_nb.registry.redefinition import Definition
+from omni_nb.views.drawn import Surface
 
 _RESERVED = "search_assets"
 
 
 @dataclass
-class Holdings:
+class AssetTable:
     """Whoever changes it holds the `lock`. Readers take a copy of `entries` instead."""
 
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, AssetEntry] = field(default_factory=dict)
     # Each with the entry that it is folded in, and what it offered last; None until it is asked.
     sources: dict[Source, tuple[str, Sequence[Asset] | None]] = field(default_factory=dict)
     version: int = 0  # goes up with every change
     lock: threading.RLock = field(default_factory=threading.RLock)
+    # Of the agents whose widgets show it.
+    surfaces: WeakValueDictionary[int, Surface] = field(default_factory=WeakValueDictionary)
     _namesakes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by an asset's own name
     _definitions: dict[str, Definition] = field(default_factory=dict)
     # By identity, so that these hold when a function is defined again or a server comes back.
     _off: set[tuple[str, ...]] = field(default_factory=set)
     _removed: set[tuple[str, ...]] = field(default_factory=set)
 
-    def copy(self) -> Holdings:
+    def copy(self) -> AssetTable:
         with self.lock:
-            return Holdings(**{n: copy.copy(x) for n, x in vars(self).items() if n != "lock"})
+            kept = (x for x in vars(self).items() if x[0] not in ("lock", "surfaces"))
+            return AssetTable(**{name: copy.copy(value) for name, value in kept})
 
-    def label(self, entry: Entry) -> str:
+    def label(self, entry: AssetEntry) -> str:
         """The name that a user knows an entry by: the asset's own, unless another has it too."""
         is_shared = len(self._namesakes.get(entry.asset.name, ())) > 1
         return entry.spec.name if is_shared else entry.asset.name
@@ -46,7 +51,7 @@ class Holdings:
         own = self._namesakes.get(name, ())
         return (name,) if len(own) != 1 and name in self.entries else own
 
-    def add(self, new: Checked, folded_in: str = "", *, replacing: bool = False) -> None:
+    def add(self, new: CheckedAsset, folded_in: str = "", *, replacing: bool = False) -> None:
         """With `replacing`, an earlier version gives way. Without, only the very same one does."""
         self.version += 1
         if isinstance(source := new.asset, Source):
@@ -61,7 +66,7 @@ class Holdings:
                 name = other
         self._put(name or self._name_for(entry), entry, new.members)
 
-    def replace(self, name: str, new: Checked) -> None:
+    def replace(self, name: str, new: CheckedAsset) -> None:
         """Put an asset in an entry's place, whatever either is called."""
         old = self.entries[name]
         self.remove(name)
@@ -110,7 +115,7 @@ class Holdings:
                 notice(f"The earlier definition of {name} is still in use. {error}")
                 continue
             if new:
-                self._put(name, Checked(new, new).entry(old.folded_in), ())
+                self._put(name, CheckedAsset(new, new).entry(old.folded_in), ())
                 self._definitions[name] = definition.renewed()
                 if not old.is_on:
                     self.switch(name, False)
@@ -123,14 +128,14 @@ class Holdings:
         for name in self.offered_by(source):
             if self.entries[name].asset.name not in offered:
                 self._drop(name)
-        for new in map(Checked.of, has):
+        for new in map(CheckedAsset.of, has):
             entry = new.entry(folded_in, source)
             namesakes = self._namesakes.get(entry.asset.name, ())
             name = next((name for name in namesakes if self.entries[name].owner is source), "")
             if entry.identity not in self._removed:
                 self._put(name or self._name_for(entry), entry, new.members)
 
-    def _put(self, name: str, entry: Entry, members: Iterable[Checked]) -> None:
+    def _put(self, name: str, entry: AssetEntry, members: Iterable[CheckedAsset]) -> None:
         if name in self.entries:
             self._forget(name)
         entry.spec, entry.is_on = replace(entry.spec, name=name), self._is_on(entry)
@@ -161,7 +166,7 @@ class Holdings:
         entries = self.entries.items() if self.entries[name].asset.members else ()
         return [member for member, entry in entries if entry.folded_in == name]
 
-    def _is_on(self, entry: Entry) -> bool:
+    def _is_on(self, entry: AssetEntry) -> bool:
         is_off = bool(self._off) and entry.identity in self._off
         return not is_off and (not entry.folded_in or self.entries[entry.folded_in].is_on)
 
@@ -170,7 +175,7 @@ class Holdings:
         for member in self._members(name):
             self._settle(member)
 
-    def _name_for(self, entry: Entry) -> str:
+    def _name_for(self, entry: AssetEntry) -> str:
         """Namesakes take their source as a prefix, whichever came first.
 
         The user's own function keeps its name, and a name once prefixed stays so.
@@ -184,7 +189,7 @@ class Holdings:
         is_taken = allowed_name(own) in self.entries
         return self._free(prefixed(entry) if rivals and (entry.source or is_taken) else own)
 
-    def _rename(self, entry: Entry, name: str) -> None:
+    def _rename(self, entry: AssetEntry, name: str) -> None:
         definition = self._definitions.get(entry.spec.name)
         self._drop(entry.spec.name)
         self._put(name, replace(entry), ())

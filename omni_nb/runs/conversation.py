@@ -25,7 +25,7 @@ from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
 from omni_nb.memory.archive import Archive
 from omni_nb.memory.recall import Recall
-from omni_nb.memory.store import Shelf
+from omni_nb.memory.store import MessageStore
 from omni_nb.memory.timeline import Timeline
 from omni_nb.runs.reporter import Reporter
 from omni_nb.turn.state import Turn
@@ -44,7 +44,7 @@ class Conversation:
     hooks: tuple[Listener, ...]
     branch: Branch
     watchers: list[Listener]  # live widgets
-    shelf: Shelf
+    store: MessageStore
     archive: Archive | None
     line: str = ""
     window: Window = field(init=False)
@@ -54,7 +54,7 @@ class Conversation:
 
     def __post_init__(self) -> None:
         self.reporter, self.timeline = Reporter(self), Timeline(self.branch, self.session)
-        self.memory = Recall(self.shelf, self.branch, self.archive, self.reporter.notify)
+        self.memory = Recall(self.store, self.branch, self.archive, self.reporter.notify)
         self._load()
 
     def heed_forgetting(self) -> None:

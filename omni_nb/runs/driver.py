@@ -18,7 +18,7 @@ from omni_nb.core.events import Event, Origin, handed_out
 from omni_nb.journal.branch import same_place
 from omni_nb.loop import take_turn
 from omni_nb.runs.conversation import Conversation
-from omni_nb.runs.opening import Occasion, Opening
+from omni_nb.runs.opening import Invocation, Opening
 
 POLL = 0.05  # seconds; a kernel delivers neither Stop nor clicks to code that only waits
 STOP_SECONDS = 5
@@ -27,11 +27,11 @@ _in_background: set[Driver] = set()
 
 
 class Driver:
-    def __init__(self, opening: Opening, occasion: Occasion, *, stream: bool = False) -> None:
+    def __init__(self, opening: Opening, invocation: Invocation, *, stream: bool = False) -> None:
         self._opening, self._stream = opening, stream
-        self._inbox: queue.SimpleQueue[Any] = occasion.caller.inbox or queue.SimpleQueue()
-        listeners = (occasion.screen.update, *([self._post] if stream else []))
-        self.occasion = replace(occasion, listeners=listeners)
+        self._inbox: queue.SimpleQueue[Any] = invocation.caller.inbox or queue.SimpleQueue()
+        listeners = (invocation.screen.update, *([self._post] if stream else []))
+        self.invocation = replace(invocation, listeners=listeners)
         self._task: asyncio.Task[None] | None = None
         self._error: BaseException | None = None
         self._opened, self._done = threading.Event(), threading.Event()
@@ -43,7 +43,7 @@ class Driver:
         _in_background.add(self)
         self._launch()
         self._opened.wait()
-        if self._done.is_set() and not self.occasion.run._record.events:
+        if self._done.is_set() and not self.invocation.state.record.events:
             self._raise_failure()
 
     def blocking(self) -> Iterator[Event]:
@@ -55,7 +55,7 @@ class Driver:
                 try:
                     item = self._inbox.get(timeout=POLL)
                 except queue.Empty:
-                    self.occasion.screen.pump()
+                    self.invocation.screen.pump()
                     continue
                 if isinstance(item, Event):
                     yield item
@@ -78,7 +78,7 @@ class Driver:
                     async with asyncio.timeout(POLL):
                         await arrived.wait()
                 arrived.clear()
-                self.occasion.screen.pump()
+                self.invocation.screen.pump()
                 while not self._inbox.empty():
                     if item := self._inbox.get():
                         yield item
@@ -95,7 +95,7 @@ class Driver:
         waited = 0.0
         try:
             while not self._done.wait(POLL):
-                self.occasion.screen.pump()
+                self.invocation.screen.pump()
                 if timeout is not None and (waited := waited + POLL) >= timeout:
                     return
         except KeyboardInterrupt as stop:
@@ -111,8 +111,8 @@ class Driver:
                 self._done.wait(STOP_SECONDS)
 
     def _launch(self) -> None:
-        run = self.occasion.run
-        run._driver = run._driver or self  # a refused resume must not take over wait and cancel
+        state = self.invocation.state
+        state.driver = state.driver or self  # a refused resume must not take over wait and cancel
         # The callback, and so the task, gets this thread's context: prints reach the right cell.
         threads.engine().call_soon_threadsafe(self._create_task)
 
@@ -125,16 +125,16 @@ class Driver:
             self._task.cancel()
 
     async def _drive(self) -> None:
-        with self._opening(self.occasion) as turn:
+        with self._opening(self.invocation) as turn:
             self._opened.set()
             if turn:
-                self.occasion.run._driver = self
+                self.invocation.state.driver = self
                 await take_turn(turn)
 
     def _finish(self, task: asyncio.Task[None]) -> None:
         self._error = None if task.cancelled() else task.exception()
         try:
-            self.occasion.screen.close()
+            self.invocation.screen.close()
         finally:
             _in_background.discard(self)
             self._done.set()
@@ -148,8 +148,8 @@ class Driver:
                 self._awaiting[0].call_soon_threadsafe(self._awaiting[1].set)
 
     def _raise_failure(self) -> None:
-        if isinstance(self._error, OmniError) and self.occasion.run._record.events:
-            self._error.run = self.occasion.run
+        if isinstance(self._error, OmniError) and self.invocation.state.record.events:
+            self._error.run = self.invocation.run
         if self._error:
             raise self._error
 
@@ -178,7 +178,7 @@ def astream(new_driver: Callable[[], Driver]) -> AsyncIterator[Event]:
 def stop_replaced(origin: Origin, conversation: Conversation) -> None:
     """Running a cell again ends the background runs that it started, even if it makes the Agent."""
     for driver in list(_in_background):
-        was = driver.occasion
+        was = driver.invocation
         again = was.origin.execution != origin.execution
         replaced = was.conversation is conversation if origin.key else again
         if replaced and same_place(was.origin, origin):

@@ -17,10 +17,12 @@ from omni_nb.core.output import Misfit, Output
 from omni_nb.core.tokens import to_json
 from omni_nb.journal import queries
 from omni_nb.journal.record import TurnRecord
-from omni_nb.journal.replay import digest
+from omni_nb.journal.replay import Mode, digest
 from omni_nb.journal.store import Journal
 from omni_nb.runs.driver import POLL
+from omni_nb.runs.question import Question
 from omni_nb.runs.run import Run
+from omni_nb.runs.runner import Runner
 from omni_nb.turn.state import Settings
 
 if TYPE_CHECKING:
@@ -44,12 +46,24 @@ class Row:
     reused: bool = False
 
 
+def mapper_for(runner: Runner, output: Any, prompt: str, concurrency: int, resume: bool) -> Mapper:
+    wanted = None if output is None else Output.of(output)
+    data = runner.shared.fingerprints()
+    marks = setup_marks(runner.options.model_name, runner.settings(), wanted, data)
+    mode: Mode = "frozen" if runner.mode == "frozen" else "off"  # "auto" would replay a failure
+
+    def start(text: str, key: str, screen: Screen) -> Run:
+        return runner.aside().start(Question(text, output, key=key, replay=mode), screen)
+
+    return Mapper(start, runner.conversation.journal, marks, wanted, prompt, concurrency, resume)
+
+
 def setup_marks(
     model: str, settings: Settings, output: Output | None, data: list[str]
 ) -> list[str]:
     """Digests of what an answer depends on, other than its prompt. New rows get the first."""
-    kit, entries = settings.kit, settings.kit.registry._entries
-    ours_by_name = [n if kit.is_built_in(n) else x.spec.schema for n, x in entries.items()]
+    available, entries = settings.available, settings.available.table.entries
+    ours_by_name = [n if available.is_built_in(n) else x.spec.schema for n, x in entries.items()]
     in_format_1 = [entry.spec.schema for entry in entries.values()]
     setups = (
         [model, settings.instructions_and_outline, assets, output and output.wanted, *data]

@@ -18,14 +18,14 @@ from omni_nb.core.threads import Caller
 from omni_nb.gate.approval import Gate
 from omni_nb.journal.replay import Mode, Replay
 from omni_nb.runs.conversation import Conversation
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, RunState, state_of
 from omni_nb.turn.state import Scope, Settings, Turn
 from omni_nb.turn.writer import Listener, TurnWriter
 
 
 @dataclass(frozen=True)
-class Occasion:
-    """Everything about how a run was asked for, gathered on the asker's thread."""
+class Invocation:
+    """Everything about how a run was asked for, gathered on the caller's thread."""
 
     conversation: Conversation
     settings: Settings
@@ -37,34 +37,38 @@ class Occasion:
     screen: Screen
     listeners: tuple[Listener, ...] = ()
 
+    @property
+    def state(self) -> RunState:
+        return state_of(self.run)
+
 
 class Opening(Protocol):
     """Holds a turn for as long as the loop runs it. It gives None if there is nothing to run."""
 
-    def __call__(self, occasion: Occasion, /) -> AbstractContextManager[Turn | None]: ...
+    def __call__(self, invocation: Invocation, /) -> AbstractContextManager[Turn | None]: ...
 
 
 @contextmanager
-def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
-    conversation, record = occasion.conversation, occasion.run._record
+def new_turn(started: e.TurnStarted, invocation: Invocation) -> Iterator[Turn]:
+    conversation, record = invocation.conversation, invocation.state.record
     conversation.check_idle()
     edit = conversation.pending_edit()
-    set_aside = conversation.make_way(occasion.origin)
+    set_aside = conversation.make_way(invocation.origin)
     # A user's edit belongs to the turn that it was made for, also when that is taken again.
     edit = edit or next(filter(None, map(conversation.edit_in, set_aside[:1])), None)
     started = replace(
         started,
         previous=conversation.branch.head,
         line=conversation.line,
-        origin=occasion.origin,
+        origin=invocation.origin,
         set_aside=len(set_aside),
         not_undone=tuple(call for turn in set_aside for call in conversation.unsafe_calls(turn)),
     )
-    occasion.run._sent_log = SentLog(record, conversation.window.copy())
+    invocation.state.sent_log = SentLog(record, conversation.window.copy())
     release = conversation.journal.claim(record.id)
     assert release, "nobody else knows the id yet"
     try:
-        with _running(occasion, conversation.writer(record), occasion.origin) as turn:
+        with _running(invocation, conversation.writer(record), invocation.origin) as turn:
             turn.writer.emit(started)
             conversation.extend(record)
             if edit:
@@ -75,8 +79,8 @@ def new_turn(started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
 
 
 @contextmanager
-def resumed_turn(occasion: Occasion) -> Iterator[Turn | None]:
-    conversation, record = occasion.conversation, occasion.run._record
+def resumed_turn(invocation: Invocation) -> Iterator[Turn | None]:
+    conversation, record = invocation.conversation, invocation.state.record
     conversation.check_idle()
     conversation.heed_forgetting()
     with conversation.holding_latest() as writer:
@@ -87,22 +91,24 @@ def resumed_turn(occasion: Occasion) -> Iterator[Turn | None]:
             return
         assert record.started
         # The turn stays with the cell that began it, but its effects are in this kernel.
-        origin = replace(record.started.origin, kernel=occasion.origin.kernel)
-        with _running(occasion, writer, origin) as turn:
+        origin = replace(record.started.origin, kernel=invocation.origin.kernel)
+        with _running(invocation, writer, origin) as turn:
             writer.emit(e.TurnResumed())
             writer.recover()
             yield turn
 
 
 @contextmanager
-def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterator[Turn]:
-    conversation, settings = occasion.conversation, occasion.settings
-    writer.listeners += occasion.listeners
-    replay = Replay(conversation.journal, occasion.mode, occasion.cell, origin, settings.recording)
+def _running(invocation: Invocation, writer: TurnWriter, origin: e.Origin) -> Iterator[Turn]:
+    conversation, settings = invocation.conversation, invocation.settings
+    writer.listeners += invocation.listeners
+    replay = Replay(
+        conversation.journal, invocation.mode, invocation.cell, origin, settings.recording
+    )
     seconds = settings.rules.approval_seconds
-    gate = Gate(settings.approver, occasion.screen, occasion.caller, seconds)
+    gate = Gate(settings.approver, invocation.screen, invocation.caller, seconds)
     conversation.running = Turn(
-        settings, writer, replay, gate, occasion.caller, conversation.mailbox, conversation.memory
+        settings, writer, replay, gate, invocation.caller, conversation.mailbox, conversation.memory
     )
     try:
         yield conversation.running
@@ -111,30 +117,32 @@ def _running(occasion: Occasion, writer: TurnWriter, origin: e.Origin) -> Iterat
 
 
 @contextmanager
-def inside_tool(scope: Scope, started: e.TurnStarted, occasion: Occasion) -> Iterator[Turn]:
+def inside_tool(scope: Scope, started: e.TurnStarted, invocation: Invocation) -> Iterator[Turn]:
     """It sees its agent's finished turns and adds none. It is journalled within the outer turn."""
     scope.check_open()
-    outer, own, record = scope.turn, occasion.settings, occasion.run._record
+    outer, own, record = scope.turn, invocation.settings, invocation.state.record
     approver = outer.settings.approver if own.approver == "ask" else own.approver
     settings = replace(own.inside(outer.settings), approver=approver)
-    window = load_window(occasion.conversation.finished_turns())
-    occasion.run._sent_log = SentLog(record, window.copy())
+    window = load_window(invocation.conversation.finished_turns())
+    invocation.state.sent_log = SentLog(record, window.copy())
     writer = TurnWriter(
         outer.writer.journal,
         outer.writer.session,
         f"{outer.writer.agent}/{own.name}",
         record,
         window,
-        list(occasion.listeners),
+        list(invocation.listeners),
         settings.hooks,
         outer.writer,
         scope.span,
     )
-    gate = Gate(settings.approver, outer.gate.screen, occasion.caller, outer.gate.seconds)
-    replay = outer.replay if occasion.mode == "auto" else replace(outer.replay, mode=occasion.mode)
+    gate = Gate(settings.approver, outer.gate.screen, invocation.caller, outer.gate.seconds)
+    replay = (
+        outer.replay if invocation.mode == "auto" else replace(outer.replay, mode=invocation.mode)
+    )
     task = asyncio.current_task()
     assert task
     scope.children.add(task)
     writer.emit(started)
-    memory = occasion.conversation.memory
-    yield Turn(settings, writer, replay, gate, occasion.caller, deque(), memory, outer=outer)
+    memory = invocation.conversation.memory
+    yield Turn(settings, writer, replay, gate, invocation.caller, deque(), memory, outer=outer)

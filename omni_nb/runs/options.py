@@ -1,21 +1,119 @@
-"""Checks on what a user passes to an Agent, made before anything runs."""
+"""An agent's options, checked before anything runs."""
 
 from __future__ import annotations
 
 import inspect
 import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import get_args
+from pathlib import Path
+from typing import Any, get_args
 
 from omni_nb.context.summaries import EXTRACTIVE
+from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
 from omni_nb.core.model import Model
+from omni_nb.gate.approval import Approver
+from omni_nb.gate.policies import Rules
 from omni_nb.journal.replay import Mode, read_recording
-from omni_nb.memory.archive import Archive, EmbeddedArchive
+from omni_nb.memory.archive import Archive, EmbeddedArchive, chosen_archive
 from omni_nb.models.connect import connect
+from omni_nb.registry.registry import Registry, search_of
 from omni_nb.registry.selection import Discovery
 from omni_nb.search.embedders import Embedder
-from omni_nb.turn.state import Settings
+from omni_nb.search.endpoints import embedder as chosen_embedder
+from omni_nb.turn.writer import Listener
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `Agent`, with each name turned into the object that it stands for."""
+
+    model: Model
+    name: str
+    description: str
+    instructions: str
+    assets: Registry
+    context_tokens: int | None
+    distiller: Model | str | None  # "extractive", or None for the agent's own model
+    embedder: Embedder | None
+    archive: Archive | None
+    memory_tools: bool | None
+    discovery: Discovery
+    max_steps: int
+    approver: Approver
+    policies: Rules
+    hooks: tuple[Listener, ...]
+    replay: Mode | Path
+    model_name: str  # as it was given: "local" takes another once it has started
+    built_in: tuple[Asset, ...] = ()  # tools of ours, which are in no registry
+
+    @classmethod
+    def of(cls, **given: Any) -> Options:
+        """From arguments as a user writes them, or as they are held here."""
+        model, assets, distiller = given["model"], given["assets"], given["distiller"]
+        policies, hooks, replay = given["policies"], given["hooks"], given["replay"]
+        model = model if isinstance(model, Model) else connect(model)
+        embedder = chosen_embedder(given["embedder"])
+        is_named = isinstance(distiller, str) and distiller != EXTRACTIVE
+        resolved: dict[str, Any] = {
+            "model": model,
+            "model_name": given.get("model_name") or model.name,
+            "assets": assets
+            if isinstance(assets, Registry)
+            else Registry(assets, embedder=embedder),
+            "distiller": connect(distiller) if is_named else distiller,
+            "embedder": embedder,
+            "archive": chosen_archive(given["archive"], embedder),
+            "policies": policies if isinstance(policies, Rules) else Rules(policies),
+            "hooks": tuple(hooks) if isinstance(hooks, Iterable) else (hooks,),
+            "replay": replay.expanduser().absolute() if isinstance(replay, Path) else replay,
+        }
+        return cls(**given | resolved)
+
+    def changed(self, **changes: Any) -> Options:
+        own = vars(self) | ({"model_name": ""} if "model" in changes else {})
+        if "embedder" in changes and isinstance(self.archive, EmbeddedArchive):
+            own["archive"] = self.archive.name
+        return Options.of(**own | changes)
+
+    def copied(self, **changes: Any) -> Options:
+        """`changed`, with a registry whose later changes are its own."""
+        search = search_of(self.assets)  # a registry that was passed in has its own embedder
+        embedder = changes.get("embedder", search.index.embedder)
+        assets = Registry(self.assets, embedder=embedder, fusion=search.fusion)
+        return self.changed(**{"assets": assets} | changes)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.instructions, str) and isinstance(self.name, str)):
+            raise OmniError("name= and instructions= take text.")
+        if not (callable(self.approver) or self.approver in ("ask", "defer")):
+            raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
+        if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in self.hooks):
+            raise OmniError(
+                "hooks= takes plain functions of one event. For async code, use astream."
+            )
+        if self.distiller and not isinstance(self.distiller, Model | str):
+            raise OmniError('distiller= takes a model, the name of one, or "extractive".')
+        if self.discovery not in get_args(Discovery):
+            raise OmniError(f'discovery={self.discovery!r}? Use "auto", "static" or "search".')
+        if isinstance(self.replay, Path):
+            read_recording(self.replay)
+        else:
+            checked_mode(self.replay)
+        budget = 1 if self.context_tokens is None else self.context_tokens
+        for option, value in (("max_steps", self.max_steps), ("context_tokens", budget)):
+            if not isinstance(value, int) or value < 1:
+                raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")
+
+    def warn_of_misspelt_names(self) -> None:
+        """A typo would leave a tool unguarded. It is no error: such a tool may come later."""
+        known = search_of(self.assets).table.entries
+        for name in self.policies.unsafe_names:
+            if name not in known and (meant := get_close_matches(name, known, n=1, cutoff=0.8)):
+                message = "policies.unsafe(%r) matches no tool so far. Did you mean %r?"
+                logging.getLogger("omni_nb").warning(message, name, meant[0])
 
 
 def checked_mode(mode: Mode) -> Mode:
@@ -25,54 +123,3 @@ def checked_mode(mode: Mode) -> Mode:
             "Path of a recording."
         )
     return mode
-
-
-def checked_prompt(prompt: str) -> str:
-    if not isinstance(prompt, str):
-        raise OmniError(
-            f"The prompt must be text, not {type(prompt).__name__}. To let the model work on an "
-            "object, use agent.share(name=value)."
-        )
-    if not prompt.strip():
-        raise OmniError("The prompt is empty. Say what the agent should do.")
-    return prompt
-
-
-def chosen_distiller(distiller: str | Model | None, own: Model) -> Model | None:
-    if distiller == EXTRACTIVE:
-        return None
-    return connect(distiller) if isinstance(distiller, str) else distiller or own
-
-
-def chosen_archive(archive: str | Archive | None, embedder: Embedder | None) -> Archive | None:
-    if not isinstance(archive, str | Archive | None):
-        raise OmniError("archive= takes a name, or omni.MemOS(url, user_id=...).")
-    return EmbeddedArchive(archive, embedder) if isinstance(archive, str) else archive
-
-
-def warn_of_misspelt_names(settings: Settings) -> None:
-    """A typo would leave a tool unguarded. It is no error: such a tool may come later."""
-    for name in settings.rules.unsafe_names:
-        known = settings.kit.registry._entries
-        if name not in known and (meant := get_close_matches(name, known, n=1, cutoff=0.8)):
-            message = "policies.unsafe(%r) matches no tool so far. Did you mean %r?"
-            logging.getLogger("omni_nb").warning(message, name, meant[0])
-
-
-def check_settings(settings: Settings) -> None:
-    if not (isinstance(settings.instructions, str) and isinstance(settings.name, str)):
-        raise OmniError("name= and instructions= take text.")
-    if not (callable(settings.approver) or settings.approver in ("ask", "defer")):
-        raise OmniError('approver= takes "ask", "defer", or a function that is given the call.')
-    if not all(callable(h) and not inspect.iscoroutinefunction(h) for h in settings.hooks):
-        raise OmniError("hooks= takes plain functions of one event. For async code, use astream.")
-    if not isinstance(settings.distiller, Model | None):
-        raise OmniError('distiller= takes a model, the name of one, or "extractive".')
-    if settings.discovery not in get_args(Discovery):
-        raise OmniError(f'discovery={settings.discovery!r}? Use "auto", "static" or "search".')
-    if settings.recording:
-        read_recording(settings.recording)
-    budget = 1 if settings.context_tokens is None else settings.context_tokens
-    for option, value in (("max_steps", settings.max_steps), ("context_tokens", budget)):
-        if not isinstance(value, int) or value < 1:
-            raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")

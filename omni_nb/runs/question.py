@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
+from omni_nb.core.errors import OmniError
 from omni_nb.core.events import TurnStarted
 from omni_nb.core.host import Host
 from omni_nb.core.messages import Message
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.journal.replay import Mode
-from omni_nb.runs.options import checked_prompt
 
 Files = Sequence[str | PathLike[str]]
 
@@ -43,3 +43,14 @@ class Question:
             model=model.name,
             output=output.wanted if output else None,
         )
+
+
+def checked_prompt(prompt: str) -> str:
+    if not isinstance(prompt, str):
+        raise OmniError(
+            f"The prompt must be text, not {type(prompt).__name__}. To let the model work on an "
+            "object, use agent.share(name=value)."
+        )
+    if not prompt.strip():
+        raise OmniError("The prompt is empty. Say what the agent should do.")
+    return prompt

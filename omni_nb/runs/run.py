@@ -6,6 +6,7 @@ import json
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -17,12 +18,13 @@ from omni_nb.core.events import Status
 from omni_nb.core.host import Cell
 from omni_nb.core.messages import Json, Usage
 from omni_nb.core.output import Output
+from omni_nb.core.threads import read_on_engine
 from omni_nb.journal.record import Step, TurnRecord
 from omni_nb.journal.replay import Mode, digest
 from omni_nb.trace.spans import Trace
 from omni_nb.turn.state import Settings
 from omni_nb.views import text
-from omni_nb.views.drawn import Drawn, Surface
+from omni_nb.views.drawn import Drawn, Surface, html_of
 
 
 class _Running(Protocol):
@@ -31,24 +33,39 @@ class _Running(Protocol):
     def stop(self) -> None: ...
 
 
+@dataclass
+class RunState:
+    """What the package knows of a run, and its user does not need."""
+
+    record: TurnRecord
+    settings: Settings
+    load_sent: Callable[[TurnRecord], SentLog]
+    sent_log: SentLog | None = None
+    driver: _Running | None = None
+    mode: Mode | None = None
+    drawn_in: Cell | None = None
+
+    def sent(self) -> list[Sent]:
+        """Each step's request."""
+
+        def read() -> list[Sent]:
+            self.sent_log = self.sent_log or self.load_sent(self.record)
+            return list(self.sent_log.read())
+
+        return read_on_engine(read)
+
+    @property
+    def replayed(self) -> int:
+        return sum(bool(step.finished and step.finished.replayed) for step in self.record.steps)
+
+
 class Run(Drawn):
     """One turn: its answer, its calls, what was sent and what it cost."""
 
     _template = "run"
 
-    def __init__(
-        self,
-        record: TurnRecord,
-        settings: Settings,
-        surface: Surface,
-        load_sent: Callable[[TurnRecord], SentLog],
-    ) -> None:
-        self._record, self._settings, self._surface = record, settings, surface
-        self._load_sent = load_sent
-        self._sent_log: SentLog | None = None
-        self._driver: _Running | None = None
-        self._mode: Mode | None = None
-        self._drawn_in: Cell | None = None
+    def __init__(self, state: RunState, surface: Surface) -> None:
+        self._state, self._record, self._surface = state, state.record, surface
 
     @property
     def status(self) -> Status | Literal["running"]:
@@ -92,7 +109,9 @@ class Run(Drawn):
     def model(self) -> str:
         if self._record.steps and self._record.steps[-1].started.model:
             return self._record.steps[-1].started.model
-        return self._record.started.model if self._record.started else self._settings.model.name
+        return (
+            self._record.started.model if self._record.started else self._state.settings.model.name
+        )
 
     @property
     def usage(self) -> Usage:
@@ -111,8 +130,8 @@ class Run(Drawn):
     @property
     def requests(self) -> list[Json]:
         """The body of each step's request, as it was sent."""
-        model, bodies = self._settings.model, []
-        for sent in self._sent():
+        model, bodies = self._state.settings.model, []
+        for sent in self._state.sent():
             bodies.append(body := model.encode(sent.request))
             if digest(model.name.encode(), body) != sent.step.started.digest:
                 warnings.warn(
@@ -128,48 +147,37 @@ class Run(Drawn):
 
     def wait(self, timeout: float | None = None) -> Run:
         """Wait for a started run, and raise if it failed. After `timeout` it is still running."""
-        if self._driver:
-            self._driver.wait(timeout)
+        if self._state.driver:
+            self._state.driver.wait(timeout)
         return self
 
     def cancel(self) -> None:
         """Stop the run. What it has finished is kept."""
-        if self._driver:
-            self._driver.stop()
+        if self._state.driver:
+            self._state.driver.stop()
 
     def to_cell(self) -> str | None:
         """Put the code and SQL that worked into a new cell. Outside a notebook, return them."""
-        kit = self._settings.kit
-        worked = [call for call in self.calls if call.status == "ok" and call.name in kit]
-        pieces = (kit.find(call.name).as_code(call.arguments) for call in worked)
+        available = self._state.settings.available
+        worked = [call for call in self.calls if call.status == "ok" and call.name in available]
+        pieces = (available.find(call.name).as_code(call.arguments) for call in worked)
         code = "\n\n".join(piece.strip("\n") for piece in pieces if piece)
         if not code:
             raise OmniError("This run has no Python or SQL that worked. See run.calls.")
         return None if self._surface.host().new_cell(code) else code
-
-    def _sent(self) -> list[Sent]:
-        def read() -> list[Sent]:
-            self._sent_log = self._sent_log or self._load_sent(self._record)
-            return list(self._sent_log.read())
-
-        return self._read(read)
 
     def _evidence(self, step: Step) -> Evidence | None:
         """What this step's reply could rest on, if it is an answer about shared data."""
         is_answer = step.finished and not step.finished.message.calls
         if not (is_answer and "data" in (step.started.given or ())):
             return None
-        sent = next(each for each in reversed(self._sent()) if each.step is step)
+        sent = next(each for each in reversed(self._state.sent()) if each.step is step)
         system = "\n".join(sent.texts.values())
         return Evidence.of(self._record, sent.queue[: sent.length], system)
 
     @property
     def _differed(self) -> str:
         return next((x.started.differed for x in self._record.steps if x.started.differed), "")
-
-    @property
-    def _replayed(self) -> int:
-        return sum(bool(step.finished and step.finished.replayed) for step in self._record.steps)
 
     @property
     def _totals(self) -> str:
@@ -183,11 +191,8 @@ class Run(Drawn):
     def _ipython_display_(self) -> None:
         from IPython.display import publish_display_data
 
-        if self._drawn_in is None or self._drawn_in is not self._surface.host().cell():
-            publish_display_data(self._bundle())  # type: ignore[no-untyped-call]
-
-    def _bundle(self) -> dict[str, str]:
-        return {"text/html": self._html(), "text/plain": repr(self)}
+        if self._state.drawn_in is None or self._state.drawn_in is not self._surface.host().cell():
+            publish_display_data(bundle_of(self))  # type: ignore[no-untyped-call]
 
     def __str__(self) -> str:
         return self.text
@@ -198,7 +203,7 @@ class Run(Drawn):
             + (text.brief(call.result) or f"{call.status} (id {call.id})")
             for call in self.calls
         )
-        facts = [self.status, self.model, *(["replayed"] if self._replayed else [])]
+        facts = [self.status, self.model, *(["replayed"] if self._state.replayed else [])]
         note = self._record.steps[-1].started.note if self._record.steps else ""
         lines = [
             *calls,
@@ -210,3 +215,16 @@ class Run(Drawn):
             f"[{', '.join(facts)}] {note}".strip(),
         ]
         return text.visible("\n".join(filter(None, lines)))
+
+
+def state_of(run: Run) -> RunState:
+    return run._state  # noqa: SLF001
+
+
+def record_of(run: Run) -> TurnRecord:
+    return state_of(run).record
+
+
+def bundle_of(run: Run) -> dict[str, str]:
+    """A run as a cell's saved output."""
+    return {"text/html": html_of(run), "text/plain": repr(run)}

@@ -1,4 +1,4 @@
-"""The part of an Agent that turns a question into a run, with a driver for it."""
+"""What an Agent is made of, and how it turns a question into a run with a driver."""
 
 from __future__ import annotations
 
@@ -7,26 +7,34 @@ import logging
 import queue
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
+from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import OmniError, ToolError
-from omni_nb.core.host import Manner, Screen
+from omni_nb.core.host import Host, Manner, Screen
 from omni_nb.core.messages import Json
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, read_on_engine
+from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Mode
+from omni_nb.journal.store import Journal
+from omni_nb.memory.store import MessageStore
+from omni_nb.registry.available import AvailableAssets
+from omni_nb.registry.selection import ToolSelection
 from omni_nb.runs.conversation import Conversation, new_id
 from omni_nb.runs.driver import Driver, stop_replaced
-from omni_nb.runs.opening import Occasion, Opening, inside_tool, new_turn, resumed_turn
-from omni_nb.runs.options import checked_mode
+from omni_nb.runs.opening import Invocation, Opening, inside_tool, new_turn, resumed_turn
+from omni_nb.runs.options import Options, checked_mode
 from omni_nb.runs.question import Question
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, RunState, state_of
+from omni_nb.runs.subagent import Plan, one_call
 from omni_nb.toolkit.data.shared import Shared
 from omni_nb.turn.state import Scope, Settings, enclosing_scope
 from omni_nb.views.drawn import Surface
@@ -40,71 +48,165 @@ _NOBODY_THERE = (
 )
 
 
-class Launcher:
-    model: Model
-    _base: Settings
-    _replay: Mode
-    _shared: Shared
-    _surface: Surface
-    _conversation: Conversation
-    _runs: weakref.WeakValueDictionary[str, Run]  # so that a turn has one Run while anyone holds it
-    _call_tool: Callable[[str, Json], Any]
+@dataclass(frozen=True)
+class Place:
+    """Where an agent's turns go: after those of a branch, on a line of a session."""
 
-    def _settings(self) -> Settings:
-        """The options for a turn that starts now, when shared objects are as they are now."""
-        secrets.remember_environment()  # a cell may have set a key since the agent was made
-        return replace(
-            self._base,
-            shared=self._shared.names,
-            briefing=self._shared.briefing(),
-            outline=self._shared.outline(),
-            call_tool=self._call_tool,
-            kit=self._shared.equip(self._base.kit),
+    branch: Branch
+    session: str
+    line: str = ""  # empty for the session's own conversation
+    store: MessageStore | None = None  # the session's, if it is open already
+
+    @classmethod
+    def newest(cls, journal: Journal) -> Place:
+        """Where the journal's session last stood. One in memory gets a new session."""
+        session = journal.path.stem if journal.path else new_id()
+        return cls(Branch.newest(journal, session), session)
+
+
+class Runner:
+    """`place` may be another Runner, whose conversation this one then takes part in."""
+
+    def __init__(
+        self, options: Options, place: Place | Runner, host: Callable[[], Host], shared: Shared
+    ) -> None:
+        self.configure(options)
+        self.shared = shared
+        # So that a turn has one Run while anyone holds it.
+        self.runs = weakref.WeakValueDictionary[str, Run]()
+        self.surface = Surface(host)
+        if isinstance(place, Runner):
+            self.runs, self.surface = place.runs, place.surface
+            self.conversation: Conversation = place.conversation
+            return
+        branch, session = place.branch, place.session
+        store = place.store or MessageStore(branch.journal, session, options.embedder)
+        self.conversation = Conversation(
+            *(branch.journal, session, options.name, options.hooks, branch),
+            *(self.surface.watchers, store, options.archive, place.line),
         )
 
-    def _run_of(self, turn: str) -> Run:
+    def configure(self, options: Options) -> None:
+        """From the next turn on."""
+        model, distiller, replay = options.model, options.distiller or options.model, options.replay
+        self.options = options
+        self.mode: Mode = "auto" if isinstance(replay, Path) else replay
+        self.base = Settings(
+            options.name,
+            model,
+            options.instructions,
+            AvailableAssets(options.assets).plus(options.built_in),
+            options.policies,
+            options.approver,
+            options.hooks,
+            options.max_steps,
+            options.context_tokens,
+            distiller if isinstance(distiller, Model) else None,
+            options.memory_tools,
+            options.discovery,
+            plan=model.next_step if isinstance(model, Plan) else None,
+            recording=replay if isinstance(replay, Path) else None,
+        )
+
+    def derive(self, options: Options, place: Place | Runner) -> Runner:
+        """The one way to make an agent from another. It has the same shared objects."""
+        shared = self.shared if place is self else self.shared.copy()
+        return Runner(options, place, self.surface.host, shared)
+
+    def aside(self, **changes: Any) -> Runner:
+        """With no history, on a line of its own in the same session."""
+        own = self.conversation
+        place = Place(Branch(own.journal, {}), own.session, new_id(), own.store)
+        return self.derive(self.options.changed(**changes) if changes else self.options, place)
+
+    def calling(self, by: str, name: str, arguments: Json, **changes: Any) -> Runner:
+        """Its turn makes this one call, through the gate, and asks no model."""
+        model, steps = one_call(by, name, arguments), max(self.options.max_steps, 3)
+        return self.aside(model=model, discovery="static", max_steps=steps, **changes)
+
+    def settings(self) -> Settings:
+        """For a turn that starts now, when shared objects are as they are now."""
+        secrets.remember_environment()  # a cell may have set a key since the agent was made
+        return replace(
+            self.base,
+            shared=self.shared.names,
+            briefing=self.shared.briefing(),
+            outline=self.shared.outline(),
+            call_tool=self._call_from_code,
+            available=self._available(),
+        )
+
+    def _available(self) -> AvailableAssets:
+        return self.shared.equip(self.base.available)
+
+    def _call_from_code(self, name: str, arguments: Json) -> Any:
+        run = finish(self.calling("code", name, arguments).new("run", Question(f"Call {name}.")))
+        if not run.calls or run.calls[0].status != "ok":
+            raise ToolError(f"{name}: {run.calls[0].result if run.calls else run.reason}")
+        return run.calls[0].value
+
+    def budget(self) -> int:
+        return self.conversation.window.budget(self.base.model.name, self.base.budget)
+
+    def next_window(self) -> Window:
+        """The window, with the changes that the next step will make to its fixed part."""
+        conversation = self.conversation
+        if not conversation.running:
+            conversation.heed_forgetting()
+        window, edit = conversation.window, conversation.pending_edit()
+        epoch = replace(window.epoch, archival_memory_summary=window.summary)
+        if not window.queue:
+            now = self.settings()
+            tools = ToolSelection(now.available, now.rules, now.discovery).tools(window, 0)
+            epoch = replace(epoch, system_instructions=now.system, tools=tools)
+        if edit or not epoch.working_context.startswith(window.working_context):
+            epoch = replace(epoch, working_context=edit.text if edit else window.working_context)
+        return replace(window, epoch=epoch)
+
+    def run_of(self, turn: str) -> Run:
         def find() -> Run:
-            conversation = self._conversation
+            conversation = self.conversation
             conversation.refresh()
-            latest, run = conversation.latest, self._runs.get(turn)
+            latest, run = conversation.latest, self.runs.get(turn)
             record = latest if latest and latest.id == turn else None
-            if run and (record is None or run._record is record):
+            if run and (record is None or state_of(run).record is record):
                 return run
-            settings = replace(self._base, kit=self._shared.equip(self._base.kit))
+            settings = replace(self.base, available=self._available())
             return self._make_run(record or conversation.record_of(turn), settings)
 
         return read_on_engine(find)
 
     def _make_run(self, record: TurnRecord, settings: Settings) -> Run:
-        run = Run(record, settings, self._surface, self._conversation.sent_log)
-        self._runs[record.id] = run
+        run = Run(RunState(record, settings, self.conversation.sent_log), self.surface)
+        self.runs[record.id] = run
         return run
 
-    def _new(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
+    def new(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
+        """The driver of a new turn, which has not begun yet."""
         output = None if question.output is None else Output.of(question.output)
-        started = question.started(self.model, output, self._surface.host())
-        scope, mode = enclosing_scope(), checked_mode(question.replay or self._replay)
+        started = question.started(self.base.model, output, self.surface.host())
+        scope, mode = enclosing_scope(), checked_mode(question.replay or self.mode)
         opening: Opening = partial(new_turn, started)
         if scope:
             opening = partial(inside_tool, scope, started)
-        run = self._make_run(TurnRecord(new_id()), replace(self._base, output=output))
+        run = self._make_run(TurnRecord(new_id()), replace(self.base, output=output))
         return self._drive(way, opening, run, mode, scope, question.key, screen)
 
-    def _start(self, question: Question, screen: Screen | None = None) -> Run:
-        driver = self._new("start", question, screen)
+    def start(self, question: Question, screen: Screen | None = None) -> Run:
+        driver = self.new("start", question, screen)
         driver.start()
-        return driver.occasion.run
+        return driver.invocation.run
 
-    def _resumed(self, way: Way, screen: Screen | None = None) -> Driver:
-        latest = self._conversation.latest
+    def resumed(self, way: Way, screen: Screen | None = None) -> Driver:
+        latest = self.conversation.latest
         if latest is None:
             raise OmniError("There is no turn to resume. Use the session= that the run had.")
-        run = self._run_of(latest.id)
-        if run._settings.output is None and latest.started and latest.started.output is not None:
+        state = state_of(run := self.run_of(latest.id))
+        if state.settings.output is None and latest.started and latest.started.output is not None:
             # The type stayed in the process that began the turn, but its schema is journalled.
-            run._settings = replace(run._settings, output=Output.of(latest.started.output))
+            state.settings = replace(state.settings, output=Output.of(latest.started.output))
         # A frozen run that waited must not go live when it is resumed.
-        mode = run._mode or self._replay
+        mode = state.mode or self.mode
         return self._drive(way, resumed_turn, run, mode, enclosing_scope(), screen=screen)
 
     def _drive(
@@ -117,44 +219,45 @@ class Launcher:
         key: str | None = None,
         screen: Screen | None = None,
     ) -> Driver:
-        host, outer = self._surface.host(), scope.turn if scope else None
+        host, outer, state = self.surface.host(), scope.turn if scope else None, state_of(run)
         cell = host.cell()
         origin = cell.origin if cell else e.Origin(kernel=_PROCESS)
         origin = replace(origin, kernel=_PROCESS, key="" if key is None else str(key))
         if not outer:
-            stop_replaced(origin, self._conversation)
+            stop_replaced(origin, self.conversation)
         caller = Caller(
             inbox=queue.SimpleQueue() if way in ("run", "stream") else None,
             loop=asyncio.get_running_loop() if way in ("arun", "astream") else None,
             depth=outer.caller.depth + 1 if outer else 0,
         )
-        run._settings = settings = replace(self._settings(), output=run._settings.output)
+        state.settings = settings = replace(self.settings(), output=state.settings.output)
         streamed = way in ("stream", "astream")
         manner: Manner = "streamed" if streamed else "background" if way == "start" else "waited"
         screen = screen or (Screen() if outer else host.screen(run, manner))
-        run._mode = mode
-        run._drawn_in = None if streamed or outer else cell
-        occasion = Occasion(self._conversation, settings, run, mode, cell, origin, caller, screen)
-        return Driver(opening, occasion, stream=streamed)
+        state.mode, state.drawn_in = mode, None if streamed or outer else cell
+        invocation = Invocation(
+            self.conversation, settings, run, mode, cell, origin, caller, screen
+        )
+        return Driver(opening, invocation, stream=streamed)
 
-    def _check_edit(self, request: e.ApprovalRequested, arguments: Json) -> None:
+    def check_edit(self, request: e.ApprovalRequested, arguments: Json) -> None:
         """So that a typo does not spend the decision. A sub-agent checks its own, on resuming."""
-        latest = self._conversation.latest
-        entry = self._shared.equip(self._base.kit).entry(request.name)
+        latest, entry = self.conversation.latest, self._available().entry(request.name)
         if latest and entry and request.span in latest.calls:
             try:
                 entry.asset.check(arguments)
             except ToolError as error:
                 raise OmniError(f"The call is still pending. {error}") from None
 
-    @staticmethod
-    def _block(driver: Driver) -> Run:
-        try:
-            for _ in driver.blocking():
-                pass
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt("Stopped. What had finished is kept.") from None
-        run, occasion = driver.occasion.run, driver.occasion
-        if run.status == "waiting" and occasion.settings.approver == "ask" and not occasion.cell:
-            logging.getLogger("omni_nb").warning(_NOBODY_THERE, run.pending[0].name)
-        return run
+
+def finish(driver: Driver) -> Run:
+    """Block until the turn has ended, or waits."""
+    try:
+        for _ in driver.blocking():
+            pass
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Stopped. What had finished is kept.") from None
+    run, invocation = driver.invocation.run, driver.invocation
+    if run.status == "waiting" and invocation.settings.approver == "ask" and not invocation.cell:
+        logging.getLogger("omni_nb").warning(_NOBODY_THERE, run.pending[0].name)
+    return run

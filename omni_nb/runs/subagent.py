@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,11 +12,12 @@ from omni_nb.assets.results import Described
 from omni_nb.context.requests import SentLog
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
-from omni_nb.core.asset import Asset, CallContext
+from omni_nb.core.asset import Asset, CallContext, Traits
 from omni_nb.core.errors import OmniError, ToolError
-from omni_nb.core.messages import Json, Message, Reply, Request, Result
+from omni_nb.core.messages import Json, Message, Reply, Request, Result, ToolCall
 from omni_nb.core.model import Model
 from omni_nb.core.sending import Deltas
+from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import CallRecord, TurnRecord
 from omni_nb.loop import take_turn
@@ -28,18 +30,18 @@ MOST_NESTED = 8
 
 class SubAgent(Asset):
     kind = "agent"
-    _delegates = True
-    _on_replay = "always run"  # its own steps are replayed, each by the usual rules
+    # Its own steps are replayed, each by the usual rules.
+    _traits = Traits(delegates=True, on_replay="always run")
 
     def __init__(
         self, name: str, description: str, settings: Callable[[], Settings], memory: Recall
     ) -> None:
-        self.name, self._settings = name, settings
+        self.name, self.settings = name, settings
         self.description = description or f"Give a task to the agent {name}."
         task = {"type": "string", "description": "The whole task. It sees nothing else."}
         self.parameters = {"type": "object", "properties": {"task": task}, "required": ["task"]}
         # Its notes, and none of the turns that it has taken with the user.
-        self._memory = Recall(memory.shelf, Branch(memory.shelf.journal, {}), memory.archive)
+        self._memory = Recall(memory.store, Branch(memory.store.journal, {}), memory.archive)
 
     def check(self, arguments: Json) -> None:
         if not (isinstance(task := arguments.get("task"), str) and task.strip()):
@@ -82,7 +84,7 @@ class SubAgent(Asset):
         )
 
     def _settings_in(self, outer: Turn, arguments: Json) -> Settings:
-        return self._settings().inside(outer.settings)
+        return self.settings().inside(outer.settings)
 
     def _mailbox(self, outer: Turn) -> deque[str]:
         return deque()
@@ -116,3 +118,13 @@ class Plan(Model):
 
     async def send(self, request: Request, body: bytes, deltas: Deltas) -> Reply:
         raise OmniError("A team has no model of its own. Use a member's.")
+
+
+def one_call(by: str, name: str, arguments: Json) -> Plan:
+    async def next_step(turn: Turn) -> Message:
+        if turn.record.steps:
+            return Message("assistant")
+        turn.writer.emit(e.Matched(names=(name,)), os.urandom(8).hex())  # out of its toolbox
+        return Message("assistant", calls=(ToolCall("", name, to_json(arguments)),))
+
+    return Plan(by, next_step)

@@ -22,7 +22,7 @@ class Document:
     previous: int | None = None  # the message before this one in its conversation
 
 
-class Source(Protocol):
+class DocumentSource(Protocol):
     """The truth that an index is a cache of. It is called from any thread."""
 
     def after(self, id: int, /) -> Iterable[Document]:
@@ -36,7 +36,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Match:
+class DocumentMatch:
     id: int
     score: float  # comparable within one search
     span: tuple[int, int]  # the best passage is text[start:end]
@@ -49,7 +49,7 @@ class Match:
 
 
 @dataclass(frozen=True)
-class Progress:
+class IndexProgress:
     """A batch of embedding work. Each start has a finish, where `done < total` if it gave up."""
 
     stage: Literal["started", "progress", "finished"]
@@ -60,13 +60,13 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Notice:
+class IndexNotice:
     """Something to tell the user. An index sends each kind once."""
 
     text: str
 
 
-Report = Callable[[Progress | Notice], None]
+Report = Callable[[IndexProgress | IndexNotice], None]
 
 
 def passages(text: str) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core import events as e
 from omni_nb.core.calls import Call, Decision
 from omni_nb.core.errors import OmniError
@@ -21,10 +21,11 @@ from omni_nb.core.host import Host, Screen
 from omni_nb.core.messages import Image, Json, Message, Usage
 from omni_nb.core.model import Model
 from omni_nb.core.output import Output
+from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import to_json
 from omni_nb.runs.driver import Driver
 from omni_nb.runs.question import Question
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, record_of
 from omni_nb.serve.service import Job, Service
 from omni_nb.serve.wire import EventStream, Refusal, Reply, frame, read_body, while_connected
 
@@ -97,13 +98,13 @@ async def complete(service: Service, request: Request) -> Response:
 
     def seeded() -> Agent:
         agent = service.new_agent(asked.model, _nobody_to_ask, system)
-        agent._seed(earlier)
+        read_on_engine(lambda: runner_of(agent).conversation.seed(earlier))
         return agent
 
     async def opening(screen: Screen) -> Driver:
         agent = await asyncio.to_thread(seeded)
         try:
-            return agent._new("arun", question, screen)
+            return runner_of(agent).new("arun", question, screen)
         except OmniError as error:
             raise Refusal(400, "invalid_body", str(error)) from None
 
@@ -224,7 +225,7 @@ def _finish(run: Run) -> str:
 
 
 def _head(asked: _Asked, run: Run, kind: str) -> Json:
-    id, created = f"chatcmpl-{run._record.id}", int(time.time())
+    id, created = f"chatcmpl-{record_of(run).id}", int(time.time())
     return {"id": id, "object": kind, "created": created, "model": asked.model}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of, without_history
 from omni_nb.core import events as e
 from omni_nb.core.errors import ContextOverflow, ModelError, OmniError
 from omni_nb.core.host import Screen
@@ -31,7 +31,7 @@ class Job(Screen):
     @property
     def run(self) -> Run:
         assert self._driver
-        return self._driver.occasion.run
+        return self._driver.invocation.run
 
     async def begin(self, opening: Callable[[Screen], Awaitable[Driver]]) -> None:
         self._running.add(self)
@@ -96,8 +96,9 @@ class Service:
         agent = given if isinstance(given, Agent) else given()
         if not isinstance(agent, Agent):
             raise OmniError(f"The function for {name!r} must return an Agent, not {agent!r:.80}.")
-        own = agent._base
-        return agent._fresh(
+        own = runner_of(agent).base
+        return without_history(
+            agent,
             instructions="\n\n".join(filter(None, [own.instructions, system])),
             approver=own.approver if callable(own.approver) else unasked,
             archive=None,  # one client could recall from it what another had said

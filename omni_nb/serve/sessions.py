@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.core.errors import OmniError
 from omni_nb.core.host import Screen
 from omni_nb.core.messages import Json
@@ -55,29 +55,29 @@ class Session:
         def load() -> int:
             self.agent = self._service.new_agent(self.name, "defer", session=self.id)
             read_on_engine(partial(self._close_turn, "running", CRASHED))
-            last = queries.last_event(self.agent._conversation.journal)
+            last = queries.last_event(runner_of(self.agent).conversation.journal)
             return last.seq if last else 0
 
         async with self.lock:
             if not (self.is_open or self.is_deleted):
                 newest, loop = await asyncio.to_thread(load), asyncio.get_running_loop()
-                self.feed = Feed(self.agent._conversation.journal, newest)
-                self.agent._surface.watchers.append(partial(post, loop, self.feed.take))
+                self.feed = Feed(runner_of(self.agent).conversation.journal, newest)
+                runner_of(self.agent).surface.watchers.append(partial(post, loop, self.feed.take))
                 self.is_open = True
 
     async def latest(self) -> Json | None:
-        own = self.agent._conversation
+        own = runner_of(self.agent).conversation
         return await _on_engine(lambda: plain_turn(own.latest) if own.latest else None)
 
     async def turns(self) -> list[Json]:
-        conversation = self.agent._conversation
+        conversation = runner_of(self.agent).conversation
         ids = await _on_engine(lambda: list(conversation.branch.turns))
         return await asyncio.to_thread(lambda: [plain_turn(conversation.record_of(x)) for x in ids])
 
     async def send(self, text: str) -> None:
         async def opening(screen: Screen) -> Driver:
             # A key of its own, or a server in a notebook would tie its turns to a cell.
-            return self.agent._new("arun", Question(text, key=new_id()), screen)
+            return runner_of(self.agent).new("arun", Question(text, key=new_id()), screen)
 
         if self._job and self._job.run.status != "running":
             await self.until_idle()  # its last event may have reached the client first
@@ -111,7 +111,7 @@ class Session:
             await self._stop()
             self.is_deleted = True
             self.feed.close()
-            await asyncio.to_thread(session_files.close, self.agent)
+            await asyncio.to_thread(session_files.close, runner_of(self.agent))
             try:
                 await asyncio.to_thread(session_files.delete, session_path(self.id))
             except OmniError as error:
@@ -141,7 +141,7 @@ class Session:
 
     async def _resume_if_decided(self) -> Job | None:
         async def opening(screen: Screen) -> Driver:
-            return self.agent._resumed("arun", screen)
+            return runner_of(self.agent).resumed("arun", screen)
 
         turn = await self.latest() if self._was_decided else None
         self._was_decided = False
@@ -156,7 +156,7 @@ class Session:
         await _on_engine(partial(self._close_turn, "waiting", ""))
 
     def _close_turn(self, status: str, reason: str) -> None:
-        with self.agent._conversation.holding_latest() as writer:
+        with runner_of(self.agent).conversation.holding_latest() as writer:
             if writer and writer.record.status == status:
                 writer.recover()
                 writer.finish("stopped", reason)
@@ -209,7 +209,9 @@ class Sessions:
         for session in idle[: max(len(idle) - keep, 0)]:
             del self._open[session.id]
             if session.is_open:
-                asyncio.get_running_loop().run_in_executor(None, session_files.close, session.agent)
+                asyncio.get_running_loop().run_in_executor(
+                    None, session_files.close, runner_of(session.agent)
+                )
 
 
 def _digest(name: str) -> str:

@@ -12,8 +12,8 @@ from omni_nb.core.errors import OmniError
 from omni_nb.journal import queries
 from omni_nb.journal.store import Journal, home
 from omni_nb.memory.forgetting import erase
-from omni_nb.memory.store import JournalSource, Shelf, hit_of
-from omni_nb.runs.runner import Launcher
+from omni_nb.memory.store import JournalSource, MessageStore, hit_of
+from omni_nb.runs.runner import Runner
 from omni_nb.search.documents import passages
 
 
@@ -21,12 +21,12 @@ def every_session() -> list[Path]:
     return sorted((home() / "sessions").glob("*.sqlite"))
 
 
-def close(agent: Launcher) -> None:
+def close(runner: Runner) -> None:
     """Let go of a session's files now. Garbage collection would, but at no set time."""
-    shelf = agent._conversation.shelf
-    if shelf.is_indexed:
-        shelf.index.close()
-    shelf.journal.close()
+    store = runner.conversation.store
+    if store.is_indexed:
+        store.index.close()
+    store.journal.close()
 
 
 def delete(path: Path) -> None:
@@ -60,15 +60,15 @@ def _uncache(uses: Iterator[tuple[int, str]]) -> None:
         EmbeddingCache(path).forget_texts(uses)
 
 
-def archived(session: str) -> Iterator[tuple[Shelf, list[e.Remembered]]]:
+def archived(session: str) -> Iterator[tuple[MessageStore, list[e.Remembered]]]:
     """Each archive in $OMNI_HOME that has messages of this session, with those messages."""
     for path in sorted((home() / "archives").glob("*.sqlite")):
-        shelf = Shelf(Journal(path), path.stem, None)
-        if notes := list(filter(hit_of, queries.notes_from(shelf.journal, session))):
-            yield shelf, notes
+        store = MessageStore(Journal(path), path.stem, None)
+        if notes := list(filter(hit_of, queries.notes_from(store.journal, session))):
+            yield store, notes
 
 
 def unarchive(session: str) -> None:
-    for shelf, notes in archived(session):
+    for store, notes in archived(session):
         for note in notes:
-            erase(shelf, note)
+            erase(store, note)

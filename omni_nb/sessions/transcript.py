@@ -18,9 +18,9 @@ from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.store import Journal
 from omni_nb.models.scripted import ScriptedModel
-from omni_nb.registry.available import Kit
+from omni_nb.registry.available import AvailableAssets
 from omni_nb.registry.registry import Registry
-from omni_nb.runs.run import Run
+from omni_nb.runs.run import Run, RunState, record_of
 from omni_nb.sessions.plain import plain_turn
 from omni_nb.turn.state import Settings
 from omni_nb.views.drawn import Surface
@@ -68,7 +68,9 @@ class Transcript:
 
     def jsonl(self) -> str:
         common = {"format": FORMAT_VERSION, "session": self._name}
-        lines = (common | {"place": x.place} | plain_turn(x.run._record) for x in self._entries())
+        lines = (
+            common | {"place": x.place} | plain_turn(record_of(x.run)) for x in self._entries()
+        )
         return "".join(f"{json.dumps(line)}\n" for line in lines)
 
     def html(self) -> str:
@@ -81,12 +83,22 @@ class Transcript:
         kept = Branch.newest(journal, self._name).turns
         # A Run wants settings, though drawing one reads nothing from them.
         settings = Settings(
-            "", ScriptedModel([]), "", Kit(Registry()), Rules([]), "defer", (), 1, None, None, None
+            "",
+            ScriptedModel([]),
+            "",
+            AvailableAssets(Registry()),
+            Rules([]),
+            "defer",
+            (),
+            1,
+            None,
+            None,
+            None,
         )
         for turn, line in queries.turns(journal):
             record = TurnRecord.of(turn, journal.of_turn(turn))
             assert record.started
-            run = Run(record, settings, Surface(Host), partial(_sent_log, journal))
+            run = Run(RunState(record, settings, partial(_sent_log, journal)), Surface(Host))
             place = "" if turn in kept else "fork" if line else "set aside"
             yield _Entry(run, record.started.time, place)
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import replace
 
-from omni_nb.agent import Agent
+from omni_nb.agent import Agent, runner_of
 from omni_nb.assets.function import Tool
 from omni_nb.context.loading import load_window
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
+from omni_nb.core.asset import Traits, with_traits
 from omni_nb.core.messages import Json
 from omni_nb.journal.record import CallRecord
 from omni_nb.runs.subagent import SubAgent
@@ -19,23 +20,26 @@ TRANSFER = "transfer_to_"
 
 
 class Member(SubAgent):
-    _only_routes = True
+    _traits = Traits(delegates=True, on_replay="always run", only_routes=True)
 
     def __init__(self, agent: Agent, name: str, shares_outputs: bool) -> None:
-        super().__init__(name, agent.description, agent._settings, agent._conversation.memory)
+        runner = runner_of(agent)
+        super().__init__(name, agent.description, runner.settings, runner.conversation.memory)
         self.about, self._shares_outputs = agent.description, shares_outputs
         self.transfers: list[Tool] = []
 
     def _settings_in(self, team: Turn, arguments: Json) -> Settings:
         own, common = super()._settings_in(team, arguments), team.settings
-        shared = [entry.asset for name, entry in common.kit.own.items() if name not in own.kit]
+        shared = [
+            entry.asset for name, entry in common.available.own.items() if name not in own.available
+        ]
         return replace(
             own,
             instructions=_joined(own.instructions, common.instructions),
             shared=own.shared + common.shared,
             briefing=_joined(own.briefing, common.briefing),
             outline=_joined(own.outline, common.outline),
-            kit=own.kit.plus([*shared, *self.transfers]),
+            available=own.available.plus([*shared, *self.transfers]),
             output=common.output if arguments.get("typed") else None,
         )
 
@@ -88,5 +92,4 @@ def transfer_to(name: str, about: str) -> Tool:
         {"type": "object", "properties": {"note": note}},
         lambda **_: f"Handed over to {name}.",
     )
-    tool._only_routes = tool._hands_over = True
-    return tool
+    return with_traits(tool, Traits(only_routes=True, hands_over=True))

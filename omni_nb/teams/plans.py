@@ -13,7 +13,7 @@ from omni_nb.core.messages import Message, ToolCall
 from omni_nb.core.threads import in_thread
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.record import CallRecord
-from omni_nb.registry.registry import Registry
+from omni_nb.registry.registry import Registry, search_of
 from omni_nb.runs.subagent import Plan
 from omni_nb.teams.members import Member, transfer_to
 from omni_nb.turn.state import LimitReached, Turn
@@ -168,7 +168,7 @@ class _Roster:
             name = f"{agent.name}_{namesakes + 1}" if namesakes else agent.name
             own[agent] = Member(agent, name, share_outputs)
         self._registry = Registry(own.values())
-        self.members = dict(zip(self._registry._entries, own.values(), strict=True))
+        self.members = dict(zip(search_of(self._registry).table.entries, own.values(), strict=True))
         for name, member in self.members.items():
             member.name = name
         self._names = dict(zip(own, self.members, strict=True))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from omni_nb.assets.function import Tool, tool
 from omni_nb.assets.signature import read_signature
+from omni_nb.core.asset import Traits
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json
 from omni_nb.toolkit.folder import Folder
@@ -52,7 +53,7 @@ class _Change(Tool):
         super().__init__(
             name, about, signature.schema, function, unsafe=True, capabilities=["file"]
         )
-        self._outcome = outcome
+        self._outcome, self._traits = outcome, Traits(diff=self._diff)
 
     def check(self, arguments: Json) -> None:
         super().check(arguments)

@@ -21,12 +21,12 @@ _COZELOOP_TYPES = {"agent": "agent", "model": "model", "tool": "tool"}
 
 def describe(span: Span) -> tuple[str, Json]:
     """A span's name and attributes, with nothing that a user, a model or a tool has said."""
-    first, last, name = span._first, span._last, span.name
+    first, last, name = span.opened_by, span.ended_by, span.name
     found: Json = {
         "gen_ai.conversation.id": first.session,
         "gen_ai.agent.name": first.agent.rpartition("/")[2],
         "omni_nb.run.id": first.turn,
-        "omni_nb.reused": span._is_reused or None,
+        "omni_nb.reused": span.is_reused or None,
         "error.type": _error_type(span),
         **_usage(span.usage),
     }
@@ -92,7 +92,7 @@ def _usage(usage: Usage) -> Json:
 def _error_type(span: Span) -> str:
     if not span.error or span.error == e.STOPPED:
         return ""
-    outcome = getattr(span._last, "outcome", "error")
+    outcome = getattr(span.ended_by, "outcome", "error")
     return f"{span.kind}_error" if outcome == "error" else outcome
 
 

@@ -148,17 +148,21 @@ def _warn_once(text: str) -> None:
     logging.getLogger("omni_nb").warning(text)
 
 
+def _url_of(hook: object) -> str | None:
+    return getattr(hook, "_url", None)
+
+
 class EnvironmentTracing:
     """Gives an agent's events to the environment's hooks, which a cell may change at any time."""
 
     def __init__(self, own_hooks: Iterable[object]) -> None:
         # A hook of the agent's own takes the place of the environment's for that address.
-        self._covered = [getattr(hook, "_url", None) for hook in own_hooks]
+        self._covered = [_url_of(hook) for hook in own_hooks]
         self._hooks: list[Tracer] = []
 
     def __call__(self, event: e.Event) -> None:
         if isinstance(event, e.TurnStarted | e.TurnResumed | e.Decided):
-            self._hooks = [x for x in hooks_from_environment() if x._url not in self._covered]
+            self._hooks = [x for x in hooks_from_environment() if _url_of(x) not in self._covered]
         for hook in self._hooks:
             try:
                 hook(event)

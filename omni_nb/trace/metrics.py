@@ -39,7 +39,7 @@ def metrics_frame(events: Iterable[e.Event]) -> pd.DataFrame:
 def _figures(spans: list[Span]) -> list[float | None]:
     import numpy as np
 
-    live = [span for span in spans if not span._is_reused]
+    live = [span for span in spans if not span.is_reused]
     counts = [len(spans), sum(bool(span.error) for span in spans), len(spans) - len(live)]
     seconds: list[float | None] = [None] * len(_SECONDS)
     if times := [span.seconds for span in live if span.end is not None]:

@@ -50,7 +50,7 @@ class Outbox:
         self._thread: threading.Thread | None = None  # there is one while anything is unsent
         self._flushing = 0
         self._lost_when_flushed = 0
-        self._is_failing = False
+        self.is_failing = False
         _outboxes.add(self)
 
     def put(self, span: Finished) -> None:
@@ -84,7 +84,7 @@ class Outbox:
                 problem = self._attempt(batch)
                 with self._changed:
                     if problem is None:
-                        self._is_failing = False
+                        self.is_failing = False
                     elif wait and problem.retry and not self._flushing:
                         self._changed.wait_for(lambda: self._flushing, wait)
                         continue
@@ -111,8 +111,8 @@ class Outbox:
 
     def _lose(self, count: int, cause: str) -> None:
         self.lost += count
-        if not self._is_failing:  # once for each outage
-            self._is_failing = True
+        if not self.is_failing:  # once for each outage
+            self.is_failing = True
             said = f"Spans for {self.label} are being dropped: {cause}. Runs are not affected."
             logging.getLogger("omni_nb").warning(secrets.redact(said))
 
@@ -123,4 +123,4 @@ _outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
 @atexit.register
 def _flush_all() -> None:
     for outbox in list(_outboxes):
-        outbox.flush(0.5 if outbox._is_failing else EXIT_SECONDS)
+        outbox.flush(0.5 if outbox.is_failing else EXIT_SECONDS)

@@ -31,16 +31,16 @@ class Span:
     note: str = ""
     depth: int = 0
     children: list[Span] = field(default_factory=list)
-    _first: e.Event = field(kw_only=True, repr=False)  # the events that opened and ended it
-    _last: e.Event | None = field(default=None, kw_only=True, repr=False)
+    opened_by: e.Event = field(kw_only=True, repr=False)  # the events that opened and ended it
+    ended_by: e.Event | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def seconds(self) -> float:
         return (self.end or time.time()) - self.start
 
     @property
-    def _is_reused(self) -> bool:
-        return getattr(self._last, "replayed", False) or getattr(self._last, "reused", False)
+    def is_reused(self) -> bool:
+        return getattr(self.ended_by, "replayed", False) or getattr(self.ended_by, "reused", False)
 
 
 class Trace(Drawn):
@@ -110,7 +110,7 @@ class SpanTree:
     def _open(self, event: e.Event, kind: Kind, name: str, id: str = "") -> Span:
         id = id or event.span
         if id not in self.spans:
-            span = self.spans[id] = Span(id, event.parent, kind, name, event.time, _first=event)
+            span = self.spans[id] = Span(id, event.parent, kind, name, event.time, opened_by=event)
             if parent := self.spans.get(event.parent):
                 span.depth = parent.depth + 1
                 parent.children.append(span)
@@ -158,7 +158,7 @@ class SpanTree:
                 self.end(span, event, "recorded result" if event.reused else "")
 
     def end(self, span: Span, event: e.Event, note: str) -> None:
-        span.end, span.note, span._last = event.time, note, event
+        span.end, span.note, span.ended_by = event.time, note, event
         self._on_end(span)
 
     def _agent(self, event: e.Event) -> Span:

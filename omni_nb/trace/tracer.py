@@ -79,7 +79,7 @@ class _Stretch:
         return False
 
     def _is_closing(self, event: e.TurnFinished) -> bool:
-        return self._tree.spans[event.span]._first is event
+        return self._tree.spans[event.span].opened_by is event
 
     def _finish(self, span: Span) -> None:
         assert span.end
@@ -93,13 +93,13 @@ class _Stretch:
         id, parent = span.id, self._new_ids.get(span.parent, span.parent)
         if self._is_continued(span):
             id, parent = self._new_ids.get(span.id) or _new_id(), span.id
-        trace = span._first.trace
+        trace = span.opened_by.trace
         self._send(Finished(trace, id, parent, name, span.start, span.end, attributes, error))
 
     def _is_continued(self, span: Span) -> bool:
-        if isinstance(span._first, e.ToolFinished):  # else it is a call that never started
+        if isinstance(span.opened_by, e.ToolFinished):  # else it is a call that never started
             return span.id in self._delegations
-        return isinstance(span._first, e.TurnResumed | e.TurnFinished | e.Decided)
+        return isinstance(span.opened_by, e.TurnResumed | e.TurnFinished | e.Decided)
 
 
 def _new_id() -> str:

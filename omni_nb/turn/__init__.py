@@ -1,1 +1,1 @@
-"""A turn in progress, and the two halves of each of its steps."""
+"""A turn in progress, and a module for each phase of its steps."""

@@ -1,4 +1,4 @@
-"""Which assets the model is shown: all of a few, or those found among many."""
+"""Finding tools for a turn: by its prompt, and by the model's own searches."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from functools import cache
 from omni_nb.assets.function import Tool, tool
 from omni_nb.assets.results import Described
 from omni_nb.core import events as e
+from omni_nb.core.asset import Traits, with_traits
 from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Result
 from omni_nb.core.threads import engine, in_thread
 from omni_nb.journal.replay import digest
-from omni_nb.search.documents import Notice, Progress
+from omni_nb.registry.registry import search_of
+from omni_nb.search.documents import IndexNotice, IndexProgress
 from omni_nb.turn.state import Turn, calling_turn
 
 MATCHES = 5  # for a user's message, and for each search
@@ -24,10 +26,12 @@ LONG_WORK = 0.5  # seconds; then indexing shows its progress
 
 async def discover(turn: Turn) -> None:
     """Bring the turn's tools up to date before a step."""
-    await turn.settings.kit.registry._refresh(turn.writer.notice)
-    if turn.offer.is_searched:
-        if "search_assets" not in turn.settings.kit.own:
-            turn.settings = replace(turn.settings, kit=turn.settings.kit.plus([_search_tool()]))
+    await turn.settings.available.table.refresh(turn.writer.notice)
+    if turn.selection.is_searched:
+        if "search_assets" not in turn.settings.available.own:
+            turn.settings = replace(
+                turn.settings, available=turn.settings.available.plus([_search_tool()])
+            )
         if not turn.record.steps and turn.record.matched is None:
             await _match_the_prompt(turn)
 
@@ -45,18 +49,19 @@ async def _match_the_prompt(turn: Turn) -> None:
 
 
 def _best(turn: Turn, query: str) -> tuple[str, ...]:
-    def report(news: Progress | Notice) -> None:
+    def report(news: IndexProgress | IndexNotice) -> None:
         engine().call_soon_threadsafe(_show, turn, news)
 
-    findable = turn.offer.findable
-    matches = turn.settings.kit.registry._search(query, MATCHES, findable.__contains__, report)
-    return tuple(match.name for match in matches)
+    findable = turn.selection.findable
+    search = search_of(turn.settings.available.registry)
+    found = search.search(query, MATCHES, findable.__contains__, report)
+    return tuple(entry.spec.name for entry, _ in found)
 
 
-def _show(turn: Turn, news: Progress | Notice) -> None:
+def _show(turn: Turn, news: IndexProgress | IndexNotice) -> None:
     if turn.record.status != "running":
         return
-    if isinstance(news, Notice):
+    if isinstance(news, IndexNotice):
         turn.writer.notice(news.text)
     elif news.stage == "finished":
         embedded = e.Embedded(model=news.model, count=news.done, seconds=news.seconds)
@@ -67,9 +72,7 @@ def _show(turn: Turn, news: Progress | Notice) -> None:
 
 @cache
 def _search_tool() -> Tool:
-    made = tool(search_assets)
-    made._only_routes = True
-    return made
+    return with_traits(tool(search_assets), Traits(only_routes=True))
 
 
 def search_assets(query: str) -> Described:
@@ -82,7 +85,7 @@ def search_assets(query: str) -> Described:
         raise ToolError("Say in a few words what you need to do.")
     turn = calling_turn()
     names = _best(turn, query)
-    found = (turn.settings.kit.find(name) for name in names)
+    found = (turn.settings.available.find(name) for name in names)
     lines = [
         f"{n}: {' '.join(x.description.split()):.160}" for n, x in zip(names, found, strict=True)
     ]
@@ -94,8 +97,8 @@ def search_assets(query: str) -> Described:
 
 def with_members(turn: Turn, name: str, result: Result) -> Result:
     """The result of a call that opened a folded group, such as a toolbox."""
-    entries = list(turn.settings.kit.registry._entries.items())
-    names = [n for n, x in entries if x.folded_in == name and turn.offer.allows(n)]
+    entries = list(turn.settings.available.table.entries.items())
+    names = [n for n, x in entries if x.folded_in == name and turn.selection.allows(n)]
     if not names:
         return result
     text = f"{result.text}\n\nYou can now call: {', '.join(names)}."
@@ -104,7 +107,7 @@ def with_members(turn: Turn, name: str, result: Result) -> Result:
 
 def check_unfolded(turn: Turn, name: str) -> None:
     """A group's instructions come before its tools."""
-    entry = turn.settings.kit.entry(name)
+    entry = turn.settings.available.entry(name)
     if entry and entry.folded_in and not {name, entry.folded_in} & set(turn.window.found):
         raise ToolError(f"{name} belongs to {entry.folded_in}. Call {entry.folded_in} first.")
 

@@ -17,7 +17,7 @@ from omni_nb.core.threads import in_thread
 from omni_nb.core.tokens import estimate
 from omni_nb.journal.replay import digest
 from omni_nb.turn.distil import distil, split
-from omni_nb.turn.memory_tools import equip
+from omni_nb.turn.memory_tools import add_memory_tools
 from omni_nb.turn.state import Turn
 
 # Shares of the budget. Each distillation costs the provider's cache, so they are late and deep.
@@ -47,10 +47,10 @@ async def fit(turn: Turn) -> None:
 
 
 def _start_epoch(turn: Turn) -> None:
-    equip(turn)
+    add_memory_tools(turn)
     window, limit = turn.window, turn.section_limit
     here = {entry.seq for entry in window.queue} if turn.pins else set()
-    pins = [quotes.quote(pin, limit) for pin in turn.pins if pin._seq not in here]
+    pins = [quotes.quote(pin, limit) for pin in turn.pins if pin.seq not in here]
     # The limits bite here only when the budget has shrunk since the notes were written.
     notes = [quotes.shortened(text, limit) for text in (window.working_context, "\n".join(pins))]
     wanted = (
@@ -151,7 +151,7 @@ def _too_large(turn: Turn) -> ContextOverflow:
 
 
 async def _recall(turn: Turn) -> None:
-    began, window, shelf = time.monotonic(), turn.window, turn.memory.shelf
+    began, window, store = time.monotonic(), turn.window, turn.memory.store
     if turn.following:
         recalls = (x for x in turn.following.record.upkeep if isinstance(x, e.Recalled))
         recorded: e.Recalled | None = next(recalls, e.Recalled(text=""))
@@ -159,7 +159,7 @@ async def _recall(turn: Turn) -> None:
     else:
         # Searches differ as embeddings arrive, so a replay takes the recorded one. Not if there
         # is a new note, though, which may be the very reason that the cell is run again.
-        state = f"recall {shelf.last_note()[1]}".encode()
+        state = f"recall {store.last_note()[1]}".encode()
         key = turn.replay.key(digest(state, turn.settings.model.encode(window.request())))
         recorded = turn.replay.recorded(e.Recalled, key, differed=turn.differed)
     text = recorded.text if recorded else await in_thread(lambda: _best_matches(turn))
@@ -173,7 +173,7 @@ def _best_matches(turn: Turn) -> str:
 
     window, started = turn.window, turn.record.started
     assert started
-    here = {x.seq for x in window.queue if not x.whole} | {pin._seq for pin in turn.pins}
+    here = {x.seq for x in window.queue if not x.whole} | {pin.seq for pin in turn.pins}
     question = started.prompt or started.message.text
     hits = turn.memory.search(question, CANDIDATES, wait=False, without=here | {started.seq})
     free = turn.uncorrected(max(turn.budget - window.tokens(), turn.budget // 25))
@@ -189,16 +189,16 @@ def _best_matches(turn: Turn) -> str:
             chosen[line] = hit
             room -= estimate(line) + 1
     # In the order that they were said, so that a correction comes after what it corrects.
-    return quotes.recalled_block(sorted(chosen, key=lambda line: chosen[line]._seq))
+    return quotes.recalled_block(sorted(chosen, key=lambda line: chosen[line].seq))
 
 
 async def _keep_up(turn: Turn) -> None:
     """Start the background work that memory needs. A step waits for no embedding and no server."""
     memory = turn.memory
-    if memory.shelf.is_indexed:
-        memory.shelf.index.refresh()
+    if memory.store.is_indexed:
+        memory.store.index.refresh()
     elif turn.window.tokens() > turn.budget * INDEX_AT:
-        threading.Thread(target=lambda: memory.shelf.index.refresh(), daemon=True).start()
+        threading.Thread(target=lambda: memory.store.index.refresh(), daemon=True).start()
     if memory.archive and memory.archive.is_remote:
         threading.Thread(target=memory.send_to_archive, daemon=True).start()
     elif memory.archive and turn.window.has_overflowed:

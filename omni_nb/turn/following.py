@@ -15,6 +15,7 @@ from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.messages import SENT_BACK, Message, ToolSpec
+from omni_nb.core.model import model_traits
 from omni_nb.core.tokens import to_json
 from omni_nb.journal.branch import Branch
 from omni_nb.journal.record import Step, TurnRecord
@@ -229,7 +230,7 @@ def _setup_difference(turn: Turn, sent: Sent) -> str:
 
 def _is_same_model(turn: Turn, sent: Sent) -> bool:
     model, started = turn.settings.model, sent.step.started
-    could_be = model._could_be(started.model)
+    could_be = model_traits(model).could_be(started.model)
     if turn.replay.mode != "frozen" and turn.replay.recording and could_be is not None:
         return started.model.startswith("local:")  # it is shipped for computers too small for it
     if started.given:
@@ -246,8 +247,9 @@ def _paragraphs(text: str) -> list[str]:
 
 
 def _tools(turn: Turn, tools: Iterable[ToolSpec]) -> set[str]:
-    kit = turn.settings.kit
-    chosen = (x for x in tools if x.name not in _OUR_TOOLS or x.name in kit.registry)
+    available = turn.settings.available
+    chosen = (x for x in tools if x.name not in _OUR_TOOLS or x.name in available.registry)
     return {
-        x.name if kit.is_built_in(x.name) else secrets.redact(to_json(x.schema)) for x in chosen
+        x.name if available.is_built_in(x.name) else secrets.redact(to_json(x.schema))
+        for x in chosen
     }

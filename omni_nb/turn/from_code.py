@@ -12,7 +12,7 @@ from omni_nb.turn.state import Turn
 
 
 def tools_for_code(turn: Turn) -> dict[str, Callable[..., Any]]:
-    call, registry = turn.settings.call_tool, turn.settings.kit.registry
+    call, registry = turn.settings.call_tool, turn.settings.available.registry
     if not (call and turn.writes_code):
         return {}
     shown = (x for x in turn.window.epoch.tools if x.name in registry and x.name != "python")

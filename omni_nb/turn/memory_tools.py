@@ -10,6 +10,7 @@ from functools import cache
 from omni_nb.assets.function import Tool, tool
 from omni_nb.context import quotes
 from omni_nb.core import events as e
+from omni_nb.core.asset import Traits, with_traits
 from omni_nb.core.errors import ToolError
 from omni_nb.core.threads import read_on_engine
 from omni_nb.core.tokens import estimate
@@ -20,24 +21,23 @@ HITS = 8
 SMALLEST_BUDGET, LEAST_ROOM = 1000, 600  # below these, the schemas would crowd out the conversation
 
 
-def equip(turn: Turn) -> None:
+def add_memory_tools(turn: Turn) -> None:
     """Add the tools once there is something to recall, or if the user asked for them."""
     wanted = turn.settings.memory_tools
     if wanted is None:
         wanted = turn.has_memories and turn.budget >= SMALLEST_BUDGET and turn.room >= LEAST_ROOM
-    if wanted and not turn.is_equipped:
-        own = turn.settings.kit
+    if wanted and not turn.has_memory_tools:
+        own = turn.settings.available
         extra = [each for each in _tools() if each.name not in own]
-        turn.settings = replace(turn.settings, kit=own.plus(extra))
-        turn.is_equipped = True
+        turn.settings = replace(turn.settings, available=own.plus(extra))
+        turn.has_memory_tools = True
 
 
 @cache
 def _tools() -> list[Tool]:
-    search, read, edit = tool(search_memory), tool(read_memory), tool(edit_working_context)
-    search._on_replay = read._on_replay = "reuse"  # their results hold dates and shifting ranks
-    edit._on_replay = "always run"
-    return [search, read, edit]
+    reused = Traits(on_replay="reuse")  # their results hold dates and shifting ranks
+    reading = [with_traits(tool(each), reused) for each in (search_memory, read_memory)]
+    return [*reading, with_traits(tool(edit_working_context), Traits(on_replay="always run"))]
 
 
 def _page_tokens(turn: Turn) -> int:
@@ -78,7 +78,7 @@ def read_memory(id: str, offset: int = 0, find: str = "", around: int = 0) -> st
     if around > 0:
         span = min(around, 10)
         near = turn.memory.numbered(event.number - span, event.number + span)
-        hits = [x for x in map(hit_of, near) if x and (x._number > 0) == (event.number > 0)]
+        hits = [x for x in map(hit_of, near) if x and (x.number > 0) == (event.number > 0)]
         return "\n".join(quotes.quote(each, tokens // len(hits)) for each in hits)
     offset = max(offset, 0)
     if find:

@@ -1,4 +1,4 @@
-"""The first half of a step: send the window to the model, and journal its reply."""
+"""Getting a step's reply, from the model or from a record of it, and journalling it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from omni_nb.core import events as e
 from omni_nb.core import secrets
 from omni_nb.core.errors import ContextOverflow, ModelError
 from omni_nb.core.messages import Message, Reply, Request, ToolCall, Usage
+from omni_nb.core.model import model_traits
 from omni_nb.core.sending import Deltas, send_with_retries
 from omni_nb.journal.record import Step
 from omni_nb.journal.replay import digest, frozen_miss
-from omni_nb.turn.discovery import discover
 from omni_nb.turn.fit import fit
 from omni_nb.turn.following import follow, what_differed
 from omni_nb.turn.state import LimitReached, Turn
@@ -24,18 +24,13 @@ from omni_nb.turn.writer import new_step_span
 OVERFLOW_TRIES = 6
 
 
-async def ponder(turn: Turn, *, must_answer: bool) -> None:
-    if turn.settings.plan:
-        follow(turn)  # for its members' sake
-        return turn.writer.put_reply(_with_call_ids(turn, await turn.settings.plan(turn)))
-    await discover(turn)
-    if step := follow(turn, must_answer):
-        return await _repeat(turn, step)
-    if turn.replay.followed:
-        await _start_model(turn)
+async def ponder(turn: Turn, must_answer: bool) -> None:
+    """Ask the model. If it finds the request too long, the window is fitted to less."""
     known, refusal = turn.window.limit, None
-    for _ in range(OVERFLOW_TRIES):
+    for attempt in range(OVERFLOW_TRIES):
         try:
+            if attempt:
+                await fit(turn)
             started, request, body = await _prepare(turn, must_answer)
         except ContextOverflow as error:
             refusal = (
@@ -57,14 +52,29 @@ async def ponder(turn: Turn, *, must_answer: bool) -> None:
     raise refusal or frozen_miss("a reply to this request")
 
 
-async def _repeat(turn: Turn, step: Step) -> None:
+async def take_planned_step(turn: Turn) -> None:
+    """A team's step, which its plan gives in place of a model."""
+    assert turn.settings.plan
+    follow(turn)  # for its members' sake
+    turn.writer.put_reply(_with_call_ids(turn, await turn.settings.plan(turn)))
+
+
+async def find_recorded_step(turn: Turn, must_answer: bool) -> Step | None:
+    """The step of a recorded turn that comes next. Without one, the model is started."""
+    step = follow(turn, must_answer)
+    if step and turn.following:
+        limits = (x for x in turn.following.record.own_events if isinstance(x, e.LimitLearned))
+        if limit := next((x for x in reversed(list(limits)) if x.seq < step.started.seq), None):
+            turn.writer.emit(e.LimitLearned(model=limit.model, tokens=limit.tokens))
+    elif turn.replay.followed:
+        await _start_model(turn)
+    return step
+
+
+def repeat(turn: Turn, step: Step) -> None:
     """Take a step as it was recorded, with no model."""
     recorded, recording = step.finished, turn.replay.recording
-    assert recorded and turn.following
-    limits = (x for x in turn.following.record.own_events if isinstance(x, e.LimitLearned))
-    if limit := next((x for x in reversed(list(limits)) if x.seq < step.started.seq), None):
-        turn.writer.emit(e.LimitLearned(model=limit.model, tokens=limit.tokens))
-    await fit(turn)
+    assert recorded
     _check_allowance(turn, step.started.tokens)
     turn.replay.key(step.started.digest)  # so that asking once more in this cell is another asking
     started = replace(step.started, seq=0, time=time.time(), given=turn.settings.given, differed="")
@@ -78,7 +88,11 @@ async def _repeat(turn: Turn, step: Step) -> None:
 async def _start_model(turn: Turn) -> None:
     """Now that there is no recorded turn to follow."""
     model = turn.settings.model
-    if turn.replay.mode == "frozen" and model._could_be(model.name) and not model.context_tokens:
+    if (
+        turn.replay.mode == "frozen"
+        and model_traits(model).could_be(model.name)
+        and not model.context_tokens
+    ):
         raise frozen_miss("this request", turn.differed)  # it would download a model to find none
     await model.prepare(turn.report)
 
@@ -93,7 +107,6 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
     """A request that is within the budget, also as it is reworded for this model."""
     model, window = turn.settings.model, turn.window
     for _ in range(OVERFLOW_TRIES):
-        await fit(turn)
         plain = window.request(must_answer, turn.settings.shared)
         request = model.adapt(plain)
         adapted = None if request is plain else request
@@ -102,6 +115,7 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
         if tokens <= budget:
             break
         turn.reserved = tokens - window.tokens()
+        await fit(turn)
     else:
         raise ContextOverflow(
             f"The request needs about {tokens:,} tokens, and the budget is {budget:,}. "
@@ -181,7 +195,7 @@ def _with_call_ids(turn: Turn, message: Message) -> Message:
 
 def _with_arguments_unpacked(turn: Turn, reply: Reply) -> Reply:
     def read(call: ToolCall) -> ToolCall:
-        entry = turn.settings.kit.entry(call.name)
+        entry = turn.settings.available.entry(call.name)
         arguments = unpacked(call.arguments, entry.spec.parameters) if entry else call.arguments
         return call if arguments is call.arguments else replace(call, arguments=arguments)
 

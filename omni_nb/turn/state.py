@@ -11,14 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from omni_nb.context.quotes import Hit
+from omni_nb.context.quotes import StoredHit
 from omni_nb.context.requests import SentLog
 from omni_nb.context.summaries import section_limit
 from omni_nb.context.window import Window
 from omni_nb.core import events as e
 from omni_nb.core.errors import OmniError
 from omni_nb.core.messages import Json, Message, ToolSpec
-from omni_nb.core.model import Model
+from omni_nb.core.model import Model, model_traits
 from omni_nb.core.output import Output
 from omni_nb.core.threads import Caller, engine, to_the_end
 from omni_nb.core.tokens import estimate
@@ -28,8 +28,8 @@ from omni_nb.journal.record import TurnRecord
 from omni_nb.journal.replay import Replay, digest
 from omni_nb.journal.store import Journal
 from omni_nb.memory.recall import Recall
-from omni_nb.registry.available import Kit
-from omni_nb.registry.selection import Discovery, Offer
+from omni_nb.registry.available import AvailableAssets
+from omni_nb.registry.selection import Discovery, ToolSelection
 from omni_nb.turn.repetition import Repetition
 from omni_nb.turn.writer import Listener, TurnWriter
 
@@ -51,7 +51,7 @@ class Settings:
     name: str
     model: Model
     instructions: str
-    kit: Kit
+    available: AvailableAssets
     rules: Rules
     approver: Approver
     hooks: tuple[Listener, ...]
@@ -81,7 +81,7 @@ class Settings:
     @cached_property
     def given(self) -> dict[str, str]:
         """Digests of what the user chose, other than the tools."""
-        model = self.model._asked_for or self.model.name
+        model = model_traits(self.model).asked_for or self.model.name
         texts = {"model": model, "instructions": self.instructions, "data": self.outline}
         return {name: digest(x.encode(errors="replace"))[:12] for name, x in texts.items() if x}
 
@@ -125,11 +125,11 @@ class Turn:
     outer: Turn | None = None
     # Held through each unsafe call. Sub-agents that work side by side share it.
     one_at_a_time: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _offer: Offer | None = None
+    _selection: ToolSelection | None = None
     # These are settled by `prepare`.
-    pins: list[Hit] = field(default_factory=list)
+    pins: list[StoredHit] = field(default_factory=list)
     has_notes: bool = False
-    is_equipped: bool = False  # with the memory tools
+    has_memory_tools: bool = False  # with the memory tools
     reserved: int = 0  # tokens that the model adds when it rewords a request
     # These are kept by `following.follow`.
     following: Recorded | None = None
@@ -147,7 +147,9 @@ class Turn:
     def writes_code(self) -> bool:
         """Whether the model acts by code. Under a recording it has not started, and cannot say."""
         requests = (step.started.adapted for step in self.record.steps)
-        return self.settings.model._writes_code or any(x and x.written_calls for x in requests)
+        return model_traits(self.settings.model).writes_code or any(
+            x and x.written_calls for x in requests
+        )
 
     @property
     def record(self) -> TurnRecord:
@@ -158,15 +160,15 @@ class Turn:
         return self.writer.window
 
     @property
-    def offer(self) -> Offer:
+    def selection(self) -> ToolSelection:
         settings = self.settings
-        if self._offer is None or not self._offer.is_of(settings.kit):
-            self._offer = Offer(settings.kit, settings.rules, settings.discovery)
-        return self._offer
+        if self._selection is None or not self._selection.is_of(settings.available):
+            self._selection = ToolSelection(settings.available, settings.rules, settings.discovery)
+        return self._selection
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
-        return self.offer.tools(self.window, self.budget + self.reserved)
+        return self.selection.tools(self.window, self.budget + self.reserved)
 
     @property
     def budget(self) -> int:
@@ -202,7 +204,7 @@ class Turn:
         if self.replay.followed is None:  # a replay must not wait for a download
             await self.settings.model.prepare(self.report)
         self.pins = self.memory.pins()
-        self.has_notes = bool(self.memory.shelf.last_note()[0])
+        self.has_notes = bool(self.memory.store.last_note()[0])
 
     @property
     def has_mail(self) -> bool:

@@ -85,16 +85,16 @@ class TurnWriter:
         if event.journalled:
             event = self.journal.append(event)
             self.window.apply(event)
-        self._pass_on(event)
+        self.pass_on(event)
         return event
 
-    def _pass_on(self, event: e.Event) -> None:
+    def pass_on(self, event: e.Event) -> None:
         if event.journalled and not self.is_delegated:
             self.record.apply(event)
         for listener in self.listeners:
             listener(event)
         if self.outer:
-            self.outer._pass_on(event)
+            self.outer.pass_on(event)
         for hook in self.hooks:
             try:
                 hook(e.handed_out(event))

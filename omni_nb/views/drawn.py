@@ -44,3 +44,18 @@ class Drawn:
     def _act(self, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
         """Handle a click in a widget. `state` is the widget's own, and goes to the template."""
         state.update(fields)
+
+
+# A view's methods are private because users hold views. Hosts reach them through these.
+
+
+def html_of(view: Drawn, **state: Any) -> str:
+    return view._html(**state)  # noqa: SLF001
+
+
+def act_on(view: Drawn, action: str, fields: dict[str, str], state: dict[str, Any]) -> None:
+    view._act(action, fields, state)  # noqa: SLF001
+
+
+def surface_of(view: Drawn) -> Surface:
+    return view._surface  # noqa: SLF001

@@ -45,7 +45,8 @@ def history(request: ApprovalRequested) -> str:
 def change(request: ApprovalRequested) -> str:
     """The diff to show. A tool that is confined to a folder knows best which file is meant."""
     arguments = offered(request)
-    own = request._diff(arguments) if request._diff else None
+    diff = request._diff  # noqa: SLF001 - hooks are given this event, and have no use for it
+    own = diff(arguments) if diff else None
     return file_diff(arguments) if own is None else secrets.redact(own)
 
 

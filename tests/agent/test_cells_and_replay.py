@@ -4,6 +4,7 @@ import pytest
 
 import omni_nb as omni
 from omni_nb import Decision
+from omni_nb.core.asset import Traits, with_traits
 from omni_nb.core.host import Answer
 from omni_nb.testing import ScriptedModel, call
 from tests.support.history import Person, said
@@ -208,7 +209,7 @@ def test_a_replay_waits_where_the_run_did_and_the_turn_stays_with_its_cell(noteb
 
 
 def test_an_effect_in_a_kernel_that_is_gone_needs_approval_again(notebook, mail, mailer, sent):
-    mail._lives_in_kernel = True
+    with_traits(mail, Traits(lives_in_kernel=True))
     notebook.person = Person(Answer(Decision(True, arguments={"to": "bob"})))
     notebook.run("a", mailer(session="s"), "mail")
     notebook.restart()

@@ -31,7 +31,7 @@ def recording(tmp_path):
 
 
 def shipped(agent, folder):
-    agent._conversation.journal.save_as(file := folder / "shipped.sqlite")
+    agent._runner.conversation.journal.save_as(file := folder / "shipped.sqlite")
     return file
 
 

@@ -8,6 +8,7 @@ import pytest
 import omni_nb as omni
 from omni_nb.core.errors import ContextOverflow
 from omni_nb.events import ModelRetried
+from omni_nb.runs.run import bundle_of
 from tests.support.provider import Raw, call, chunk, error
 
 NOW = {"Retry-After": "0"}
@@ -198,7 +199,7 @@ def test_a_key_that_the_server_echoes_is_kept_nowhere(serve, prefix, echo, omni_
     agent, _ = serve(prefix, *[ECHOES[echo]] * 2, api_key=KEY, retries=retries, agent=options)
     failure = failure_of(agent)
     run = failure.run
-    shown = [*traceback.format_exception(failure), *run._bundle().values(), *capfd.readouterr()]
+    shown = [*traceback.format_exception(failure), *bundle_of(run).values(), *capfd.readouterr()]
     shown += map(repr, [events, run.requests, run.trace, agent, agent.model, agent.history])
     journal = b"".join(path.read_bytes() for path in omni_home.rglob("*") if path.is_file())
     assert "[key hidden]" in str(failure)

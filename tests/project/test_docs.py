@@ -1,6 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import functools
 import os
+import pkgutil
 import re
 from itertools import pairwise
 from pathlib import Path
@@ -10,11 +12,14 @@ import pytest
 from markdown_it import MarkdownIt
 from nbclient import NotebookClient
 
+import omni_nb as omni
+from omni_nb.testing import ScriptedModel
 from tests.support.provider import Provider
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = sorted([*CHECKOUT.glob("README*.md"), *CHECKOUT.glob("docs/*.md")])
 NOT_RUN = "<!-- not run:"  # on the line before a block, with the reason
+NOT_PYTHON = re.compile(r"\.(py|jsonl?|csv|toml|html)$")
 
 
 def tokens(page):
@@ -45,13 +50,42 @@ def test_a_pages_examples_run_in_order_in_a_new_kernel(page, monkeypatch):
 
 
 @named([page for page in PAGES if examples(page, runnable=False)])
-def test_examples_that_need_a_key_or_a_server_use_names_that_exist(page):
-    import omni_nb as omni
-
+def test_examples_that_need_a_key_or_a_server_are_python(page):
     for code in examples(page, runnable=False):
         compile(code, page.name, "exec", flags=0x2000)  # with `await` allowed, as in a cell
-        for module, name in re.findall(r"\b(omni|evals|toolkit|teams|policies)\.(\w+)", code):
-            assert hasattr(omni if module == "omni" else getattr(omni, module), name), name
+
+
+def code_in(page):
+    """Blocks of Python, and the code within sentences."""
+    parsed = tokens(page)
+    inline = (x for token in parsed for x in token.children or () if x.type == "code_inline")
+    return "\n".join(x.content for x in (*inline, *(x for x in parsed if x.info == "python")))
+
+
+@named(PAGES)
+def test_every_dotted_name_exists(page):
+    agent = omni.Agent(ScriptedModel(["Hello."]))
+    roots = {"omni": omni, "omni_nb": omni, "agent": agent, "run": agent.run("Hi")}
+    roots |= {name: getattr(omni, name) for name in omni._MODULES}
+    roots |= {name: getattr(agent, name) for name in ("memory", "registry", "context", "history")}
+    roots |= {"results": omni.evals.Results}
+    missing = []
+    for dotted in re.findall(rf"(?<![\w./\"'-])(?:{'|'.join(roots)})(?:\.\w+)+", code_in(page)):
+        first, *names = dotted.split(".")
+        try:
+            if first == "omni_nb":
+                pkgutil.resolve_name(dotted)
+            else:
+                functools.reduce(getattr, names, roots[first])
+        except (AttributeError, ImportError):
+            missing.append(dotted)
+    assert [x for x in missing if not NOT_PYTHON.search(x)] == []
+
+
+@named(PAGES)
+def test_every_source_file_that_is_named_exists(page):
+    for name in re.findall(r"(?m)^(?:\w+/)+\w+\.py$", code_in(page)):
+        assert (CHECKOUT / name).exists() or (CHECKOUT / "omni_nb" / name).exists(), name
 
 
 def anchors(page):

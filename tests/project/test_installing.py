@@ -74,7 +74,13 @@ def test_an_install_is_complete_and_runs_the_quickstart(source, repository, file
         address = next(Path.cwd().glob("dist/*.whl")).as_uri()
     run(*UV, "venv", "--python", sys.executable, "venv")
     pins = repository / "constraints.txt"
-    run(*UV, "pip", "install", "--python", "venv", "-c", pins, f"omni-nb[all] @ {address}")
+    install = [*UV, "pip", "install", "--python", "venv", "-c", pins]
+    if source == "wheel":
+        run(*install, f"omni-nb @ {address}")
+        project = tomllib.loads((repository / "pyproject.toml").read_text())["project"]
+        extras = project["optional-dependencies"].keys() - {"all"}
+        run("venv/bin/python", repository / "tests/project/base_install.py", *extras)
+    run(*install, f"omni-nb[all] @ {address}")
     shutil.rmtree(repository)
 
     (record,) = Path("venv").glob("lib/*/site-packages/omni_nb-*.dist-info/RECORD")

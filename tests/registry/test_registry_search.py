@@ -176,7 +176,7 @@ def test_a_failed_embedder_leaves_keywords_until_it_is_back(monkeypatch):
     assert "get_weather" in str(run.requests[0]["tools"])
     assert "searched by keyword" in run._repr_html_()
     embedder.before = lambda: None
-    agent.registry._finder.index.get()._paused_until = 0
+    agent.registry._search.index.get().rest.until = 0
     assert found(agent.registry, "brolly")[0] == "get_weather"
 
 

@@ -1,5 +1,6 @@
 """Our prompts change. What a release recorded still replays frozen, and its work still resumes."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -117,3 +118,12 @@ def test_an_evaluation_goes_on_with_the_model_that_local_meant(omni_home, monkey
     results = scenes.evaluate(omni_home / "evals/local", scenes.tiny_agent)
     assert results.to_frame()["model"].tolist() == ["local:SmolLM2-135M-Instruct"] * 3
     assert hub.requests == []
+
+
+def test_pickled_values_load_as_todays_classes(omni_home):
+    old = pickle.loads((omni_home / "values.pickle").read_bytes())
+    agent = scenes.analyst(embedder="none", archive=old["archive"], policies=[old["policy"]])
+    assert type(old["match"]) is type(agent.registry.search("add")[0])
+    assert (old["hit"].text, old["match"].name) == ("The shop opened in 1998.", "add")
+    assert (old["approval"].tool, old["chunk"].text) == ("python", "Hello")
+    assert isinstance(old["archive"], omni.MemOS) and old["usage"].total_tokens > 0

@@ -6,7 +6,7 @@ import pytest
 from search_support import Chat, Scatter, ids
 
 from omni_nb.core.errors import OmniError
-from omni_nb.search.documents import Notice
+from omni_nb.search.documents import IndexNotice
 from omni_nb.search.embedders import LocalEmbedder, unit_vectors
 from omni_nb.search.endpoints import EndpointEmbedder, embedder
 
@@ -97,5 +97,5 @@ def test_a_refused_download_leaves_keywords(open_index, monkeypatch, tmp_path):
     chat, events = Chat("blue heron"), []
     index = open_index(chat, embedder=embedder("local"), report=events.append)
     assert ids(index.search("heron", wait=True)) == chat.ids
-    (notice,) = (event for event in events if isinstance(event, Notice))
+    (notice,) = (event for event in events if isinstance(event, IndexNotice))
     assert 'embedder="sklearn"' in notice.text

@@ -8,7 +8,7 @@ import pytest
 from search_support import Chat, Scatter, ids
 
 from omni_nb.core.errors import OmniError
-from omni_nb.search.documents import Notice, Progress
+from omni_nb.search.documents import IndexNotice, IndexProgress
 from omni_nb.search.embedders import unit_vectors
 from omni_nb.search.tokens import digest
 
@@ -84,8 +84,8 @@ def test_an_outage_is_reported_once_and_made_up_for(open_index):
         assert index.search("heron", wait=True)[0].vector_rank is None
     model.down = False
     assert index.search("heron", wait=True)[0].vector_rank == 1
-    assert sum(isinstance(event, Notice) for event in events) == 1
-    stages = [event.stage for event in events if isinstance(event, Progress)]
+    assert sum(isinstance(event, IndexNotice) for event in events) == 1
+    stages = [event.stage for event in events if isinstance(event, IndexProgress)]
     assert stages.count("started") == stages.count("finished")
 
 

@@ -16,10 +16,7 @@ REFERENCE = Path(__file__).parents[2] / "docs/api.md"
 MODULES = ["omni_nb", *(f"omni_nb.{name}" for name in omni._MODULES)]
 # Not exported, but handed to users by the names that are.
 RETURNED = {
-    "Call": "core.calls",
     "Repeat": "core.calls",
-    "Usage": "core.messages",
-    "Reply": "core.messages",
     "Chunk": "core.model",
     "Context": "panels.context",
     "Memory": "panels.memory",

@@ -115,7 +115,7 @@ def test_a_config_loads_an_mcp_file_and_a_remote_agent():
     Path("mcp.json").write_text('{"mcpServers": {"kettle": {"command": "kettle"}}}')
     with Provider() as unused:
         text = f'[agents.a]\nmcp = ["mcp.json"]\nremote = [{{url = "{unused.url}", name = "far"}}]'
-        server, remote = configured(text)().registry._holdings.sources
+        server, remote = configured(text)().registry._table.sources
     assert (type(server), type(remote)) == (omni.MCP, omni.RemoteAgent)
 
 

@@ -104,7 +104,7 @@ def test_delete_leaves_nothing_of_the_session_and_all_of_the_others(omni_nb, omn
     def indexed(name, prompt):
         agent = keep(name, prompt)
         assert agent.memory.search(prompt[:9])
-        session_files.close(agent)
+        session_files.close(agent._runner)
 
     others = ("a.b", "a.index", "ab")
     for name in others:
@@ -130,7 +130,7 @@ def test_delete_refuses_a_session_that_is_open_or_a_file_that_is_not_one(omni_nb
 
 
 def test_delete_asks_first(omni_nb, omni_home, monkeypatch):
-    session_files.close(keep("s", "Hi"))
+    session_files.close(keep("s", "Hi")._runner)
     assert "--yes" in omni_nb("sessions", "delete", "s")[2]
     for answer, code in (("\n", 1), ("y\n", 0)):
         assert (omni_home / "sessions/s.sqlite").exists()
@@ -147,8 +147,8 @@ def test_an_archive_keeps_its_copy_until_told_otherwise(omni_nb, omni_home):
     options = {"archive": "team", "context_tokens": 1500, "distiller": "extractive"}
     for name, word in (("b", "Trombone"), ("a", "Xylophone")):  # so b recalls nothing of a
         agent = keep(name, *(f"{word} {n}. " + "And more. " * 100 for n in range(6)), **options)
-        agent._archive._shelf.index.close()
-        session_files.close(agent)
+        agent._runner.options.archive._store.index.close()
+        session_files.close(agent._runner)
     said = omni_nb("sessions", "delete", "a", "--yes")[2]
     assert "The archive team keeps" in said and holds(b"ylophon")
     assert omni_nb("sessions", "delete", "a", "--yes", "--from-archives")[2] == "Deleted a.\n"

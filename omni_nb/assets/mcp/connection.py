@@ -46,8 +46,8 @@ class Connection:
         self._started, self._lost = asyncio.Event(), asyncio.Event()
         self._scope = anyio.CancelScope()
         # In an empty context, because it outlives the turn and the cell that needed it first.
-        owning = self._own(seconds, previous._owner if previous else None)
-        self._owner: asyncio.Task[None] = asyncio.create_task(owning, context=contextvars.Context())
+        owning = self._own(seconds, previous.owner if previous else None)
+        self.owner: asyncio.Task[None] = asyncio.create_task(owning, context=contextvars.Context())
 
     @property
     def is_over(self) -> bool:
@@ -64,7 +64,7 @@ class Connection:
 
     async def ended(self) -> None:
         self.end()
-        await asyncio.wait([self._owner])
+        await asyncio.wait([self.owner])
 
     async def call(
         self, name: str, arguments: Json, seconds: float, report: Progress

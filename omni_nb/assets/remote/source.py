@@ -68,7 +68,9 @@ class RemoteAgent(Source):
             except ToolError as error:
                 self._problem, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
             else:  # another run may have got here first
-                self._assets = self._assets or (_Delegate(self, name, description),)
+                made = _Delegate(name, description, self._endpoint, self._seconds)
+                made.unsafe, made.core = self._unsafe, self._core
+                self._assets = self._assets or (made,)
         if not self._assets:
             notice(f"The remote agent {self.name} is left out for now. {self._problem}")
         return self._assets
@@ -90,10 +92,9 @@ class _Delegate(Asset):
     kind = "a2a"
     capabilities = frozenset({"network"})
 
-    def __init__(self, remote: RemoteAgent, name: str, description: str) -> None:
+    def __init__(self, name: str, description: str, endpoint: Endpoint, seconds: float) -> None:
         self.name, self.description, self.parameters = name, description, _PARAMETERS
-        self.source, self.unsafe, self.core = remote._endpoint.label, remote._unsafe, remote._core
-        self._endpoint, self._seconds = remote._endpoint, remote._seconds
+        self.source, self._endpoint, self._seconds = endpoint.label, endpoint, seconds
 
     def check(self, arguments: Json) -> None:
         message, task_id = arguments.get("message"), arguments.get("task_id")

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from omni_nb.memory.index.snapshots import Snapshots
-from omni_nb.search.documents import Document, Source, passages
+from omni_nb.search.documents import Document, DocumentSource, passages
 from omni_nb.search.keywords import Ints, KeywordIndex, TermScores
 from omni_nb.search.tokens import terms
 
@@ -36,9 +36,9 @@ class Passages:
     speakers: list[str]
 
 
-class Wording:
+class KeywordHalf:
     def __init__(
-        self, source: Source, snapshots: Snapshots, revision: int, *, verify: bool = True
+        self, source: DocumentSource, snapshots: Snapshots, revision: int, *, verify: bool = True
     ) -> None:
         self._source = source
         self._snapshots = snapshots

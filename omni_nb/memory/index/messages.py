@@ -9,15 +9,24 @@ from functools import cache as memoised
 from pathlib import Path
 
 from omni_nb.core.errors import OmniError
-from omni_nb.memory.index.keywords import Wording
+from omni_nb.memory.index.keywords import KeywordHalf
 from omni_nb.memory.index.query import parse
 from omni_nb.memory.index.ranking import Predicate, Ranking
 from omni_nb.memory.index.snapshots import Snapshots
-from omni_nb.memory.index.vectors import Meaning
+from omni_nb.memory.index.vectors import VectorHalf
 from omni_nb.search.cache import EmbeddingCache
-from omni_nb.search.documents import Match, Notice, Progress, Report, Source
+from omni_nb.search.documents import (
+    DocumentMatch,
+    DocumentSource,
+    IndexNotice,
+    IndexProgress,
+    Report,
+)
 from omni_nb.search.embedders import Embedder
 from omni_nb.search.fusion import Fusion, default_fusion
+from omni_nb.search.upkeep import (
+    failure_notice,
+)
 from omni_nb.search.worker import Worker
 
 _READ_WITHOUT_WAITING = 4000  # documents; a longer backlog is left to the background
@@ -32,7 +41,7 @@ class MessageIndex:
 
     def __init__(
         self,
-        source: Source,
+        source: DocumentSource,
         folder: Path | None = None,
         embedder: Embedder | None = None,
         cache: Path | None = None,
@@ -47,10 +56,10 @@ class MessageIndex:
         self._listener = report
         self._fusion = fusion or default_fusion(embedder)
         self._lock = threading.Lock()
-        self._halves: tuple[Wording, Meaning | None] | None = None
+        self._halves: tuple[KeywordHalf, VectorHalf | None] | None = None
         self._revision = -1
         self._closed = False
-        self._noticed: dict[str, Notice] = {}
+        self._noticed: dict[str, IndexNotice] = {}
         # Two threads, so that a slow embedder does not hold up the keywords.
         self._reading = Worker(self._read, self._reading_failed)
         self._embedding = Worker(self._embed, self._embedding_failed)
@@ -69,23 +78,23 @@ class MessageIndex:
         allowed: Predicate | None = None,
         visible: Predicate | None = None,
         wait: bool = False,
-    ) -> list[Match]:
+    ) -> list[DocumentMatch]:
         """The k best documents that are both `allowed` and `visible`.
 
         A document that is visible but not allowed still lifts its neighbours. Without `visible`,
         only allowed documents do. With `wait`, pending embeddings are finished first.
         """
-        wording, meaning = self._current()
+        keywords, vectors = self._current()
         if k < 1 or not query.strip():
             return []
         if wait:
-            self._finish(meaning)
-            wording, meaning = self._current()
-        wording.read(None if wait else _READ_WITHOUT_WAITING)
-        parsed = parse(query, wording.passages().speakers)
+            self._finish(vectors)
+            keywords, vectors = self._current()
+        keywords.read(None if wait else _READ_WITHOUT_WAITING)
+        parsed = parse(query, keywords.passages().speakers)
         accept = _both(allowed, visible)
-        similar = self._similar(meaning, parsed.topic, k, accept, wait) if meaning else {}
-        table, terms = wording.score(parsed.terms)
+        similar = self._similar(vectors, parsed.topic, k, accept, wait) if vectors else {}
+        table, terms = keywords.score(parsed.terms)
         accept = accept or (lambda _: True)
         ranking = Ranking(table, parsed, accept, visible or accept, self._fusion)
         matches = ranking.best(k, terms, similar)
@@ -104,14 +113,14 @@ class MessageIndex:
                 # The fingerprint may be of a text that has just gone, so it cannot be checked.
                 self._halves = self._open(revision - 1, verify=False)
             self._revision = revision
-            wording, meaning = self._halves
-            if meaning:
-                meaning.forget(ids, revision)
-            wording.forget(ids, revision)
+            keywords, vectors = self._halves
+            if vectors:
+                vectors.forget(ids, revision)
+            keywords.forget(ids, revision)
             self._snapshots.delete_all()
-            wording.save()
-            if meaning:
-                meaning.save()
+            keywords.save()
+            if vectors:
+                vectors.save()
 
     def close(self) -> None:
         """Stop the background work, save the vectors and free the memory. It reads the source."""
@@ -122,7 +131,7 @@ class MessageIndex:
         if halves and halves[1]:
             halves[1].save()
 
-    def _current(self) -> tuple[Wording, Meaning | None]:
+    def _current(self) -> tuple[KeywordHalf, VectorHalf | None]:
         """Both halves, opened anew if another process has forgotten something."""
         with self._lock:
             self._check_open()
@@ -132,30 +141,30 @@ class MessageIndex:
                 self._halves, self._revision = self._open(revision), revision
             return self._halves
 
-    def _open(self, revision: int, *, verify: bool = True) -> tuple[Wording, Meaning | None]:
+    def _open(self, revision: int, *, verify: bool = True) -> tuple[KeywordHalf, VectorHalf | None]:
         shared = self._source, self._snapshots, revision
-        wording = Wording(*shared, verify=verify)
+        keywords = KeywordHalf(*shared, verify=verify)
         if self._embedder is None:
-            return wording, None
-        return wording, Meaning(*shared, self._embedder, self._cache, self._report)
+            return keywords, None
+        return keywords, VectorHalf(*shared, self._embedder, self._cache, self._report)
 
     def _check_open(self) -> None:
         if self._closed:
             raise OmniError("This index is closed. Make a new one on the same source and folder.")
 
     def _similar(
-        self, meaning: Meaning, text: str, k: int, allowed: Predicate | None, wait: bool
+        self, vectors: VectorHalf, text: str, k: int, allowed: Predicate | None, wait: bool
     ) -> dict[int, float]:
         try:
-            vector = meaning.embed_query(text, wait=wait)
+            vector = vectors.embed_query(text, wait=wait)
         except Exception as error:
             self._embedding_failed(error)
             return {}
-        return {} if vector is None else meaning.nearest(vector, k, allowed)
+        return {} if vector is None else vectors.nearest(vector, k, allowed)
 
-    def _finish(self, meaning: Meaning | None) -> None:
-        if meaning:
-            meaning.retry_now()
+    def _finish(self, vectors: VectorHalf | None) -> None:
+        if vectors:
+            vectors.retry_now()
         self.refresh()
         self._reading.wait()
         self._embedding.wait()
@@ -165,12 +174,12 @@ class MessageIndex:
             pass
 
     def _embed(self) -> None:
-        if meaning := self._current()[1]:
-            meaning.catch_up(lambda: self._embedding.stopping or not self._holds(meaning))
+        if vectors := self._current()[1]:
+            vectors.catch_up(lambda: self._embedding.stopping or not self._holds(vectors))
 
-    def _holds(self, meaning: Meaning) -> bool:
+    def _holds(self, vectors: VectorHalf) -> bool:
         halves = self._halves
-        return halves is not None and halves[1] is meaning
+        return halves is not None and halves[1] is vectors
 
     def _reading_failed(self, error: Exception) -> None:
         self._notify("Memory search is slower until its keyword index can be built.", error)
@@ -179,12 +188,11 @@ class MessageIndex:
         self._notify("Memory is searched by keyword until the embedder is available.", error)
 
     def _notify(self, effect: str, error: Exception) -> None:
-        cause = error if isinstance(error, OmniError) else f"{type(error).__name__}: {error}"
-        notice = Notice(f"{effect} {cause}")
+        notice = failure_notice(effect, error)
         if self._noticed.setdefault(effect, notice) is notice:
             self._report(notice)
 
-    def _report(self, event: Progress | Notice) -> None:
+    def _report(self, event: IndexProgress | IndexNotice) -> None:
         if self._listener:
             with suppress(Exception):  # a broken progress bar must not stop the indexing
                 self._listener(event)

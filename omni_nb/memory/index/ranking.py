@@ -1,4 +1,4 @@
-"""Ranks messages by their own words and meaning, and by those of the messages around them.
+"""How a memory hit is ranked: by its words and meaning, and by those of the messages around it.
 
 An answer seldom repeats its question's words, so a passage borrows from its neighbours. The best
 passages by keyword and by vector, with their neighbours, are the candidates.
@@ -15,7 +15,7 @@ import numpy as np
 from omni_nb.memory.index.keywords import Passages
 from omni_nb.memory.index.query import Query
 from omni_nb.memory.index.vectors import SLOTS
-from omni_nb.search.documents import Match
+from omni_nb.search.documents import DocumentMatch
 from omni_nb.search.fusion import Fusion
 from omni_nb.search.keywords import Floats, Ints, TermScores
 
@@ -45,7 +45,9 @@ class Ranking:
     visible: Predicate  # may lend to its neighbours
     fusion: Fusion
 
-    def best(self, k: int, terms: list[TermScores], labels: Mapping[int, float]) -> list[Match]:
+    def best(
+        self, k: int, terms: list[TermScores], labels: Mapping[int, float]
+    ) -> list[DocumentMatch]:
         """The k best documents, given each term's scores and the nearest vectors' similarities."""
         terms = sorted(terms, key=lambda term: (not len(term.rows), -term.idf))[:_MOST_TERMS]
         similar = self._rows_of(labels)
@@ -73,13 +75,13 @@ class Ranking:
         vector_ranks = self._ranks(list(similar))
         timely = self.query.timeliness(self.table.day[rows])
 
-        def explain(at: int, score: float) -> Match:
+        def explain(at: int, score: float) -> DocumentMatch:
             row, document = int(rows[at]), int(documents[at])
             matched = tuple(t.term for t, has in zip(terms, evidence[:-1, at], strict=True) if has)
             lenders = [(share * own[far], far) for share, far in _lenders(links, at)]
             lent, lender = max((x for x in lenders if documents[x[1]] != document), default=(0, 0))
             named = {"speaker": self.table.speaker[row] in self.query.speakers, "date": timely[at]}
-            return Match(
+            return DocumentMatch(
                 id=document,
                 score=score,
                 span=(int(self.table.start[row]), int(self.table.end[row])),

@@ -11,8 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from omni_nb.search.documents import Source
+from omni_nb.search.documents import DocumentSource
 from omni_nb.search.tokens import digest
+from omni_nb.search.upkeep import (
+    read_arrays,
+    write_arrays,
+)
 
 _FORMAT = 1  # raise it when terms, passages or the arrays change
 
@@ -22,7 +26,7 @@ class Snapshots:
     """With no folder, nothing is kept."""
 
     folder: Path | None
-    source: Source
+    source: DocumentSource
 
     def size(self, name: str, revision: int) -> int:
         with suppress(OSError):
@@ -37,8 +41,7 @@ class Snapshots:
         # Damage shows up as any of a dozen exceptions, and the cure for each is to rebuild.
         with suppress(Exception):
             if self.folder:
-                with (self.folder / _file(name, revision)).open("rb") as file:
-                    arrays = dict(np.load(file, allow_pickle=False))
+                arrays = read_arrays(self.folder / _file(name, revision))
                 through, fingerprint = arrays.pop("stamp").tolist()
                 if not verify or fingerprint == self._fingerprint(through):
                     return arrays, through
@@ -50,18 +53,10 @@ class Snapshots:
         if self.folder is None:
             return
         stamp = np.array([through, self._fingerprint(through)], np.int64)
-        path = self.folder / _file(name, revision)
-        draft = path.with_suffix(".draft")
         # On a full or read-only disk the index still works from memory.
         with suppress(OSError), _locked(self.folder):
-            if self.source.revision() != revision:
-                return  # these arrays may hold something that was since forgotten
-            try:
-                with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, stamp=stamp, **arrays)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            if self.source.revision() == revision:  # or they may hold what was since forgotten
+                write_arrays(self.folder / _file(name, revision), {"stamp": stamp, **arrays})
 
     def delete_before(self, revision: int) -> None:
         """Finish the work of a process that died while forgetting."""

@@ -9,28 +9,29 @@ from concurrent import futures
 from contextlib import contextmanager
 from itertools import islice
 
-import numpy as np
-
 from omni_nb.memory.index.snapshots import Snapshots
 from omni_nb.search.cache import EmbeddingCache
-from omni_nb.search.documents import PASSAGE_LENGTH, Progress, Report, Source, passages
+from omni_nb.search.documents import PASSAGE_LENGTH, DocumentSource, IndexProgress, Report, passages
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit_vectors
 from omni_nb.search.tokens import digest
+from omni_nb.search.upkeep import (
+    BATCH,
+    Rest,
+    embed_cached,
+)
 from omni_nb.search.vectors import VectorIndex, Vectors
 
 SLOTS = 16  # how many of a document's passages are embedded; a label is id * SLOTS + passage
-_BATCH = 32
 _LEAST_DEPTH = 200  # the last of these shows how similar an unrelated passage is
 _QUICK_TO_LOAD = 50_000_000  # bytes: about 25,000 of MiniLM's vectors
-_PAUSE = 30.0  # seconds before a failed embedder is tried again
 _QUICK_FAILURE = 3.0
 _QUERY_PATIENCE = 1.0  # seconds
 
 
-class Meaning:
+class VectorHalf:
     def __init__(
         self,
-        source: Source,
+        source: DocumentSource,
         snapshots: Snapshots,
         revision: int,
         model: Embedder,
@@ -48,36 +49,37 @@ class Meaning:
         self._vectors: VectorIndex | None = None
         self._through = -1
         self._unsaved = 0
-        self._paused_until = 0.0
+        self._after_failure, self._after_delay = Rest(), Rest()
         self._failed_slowly = False
-        self._slow_until = 0.0
 
     def catch_up(self, stopping: Callable[[], bool]) -> None:
         """Embed every document that has no vectors yet."""
         vectors = self._load()
-        if time.monotonic() < self._paused_until:
+        if self._after_failure:
             return
         ids = [document.id for document in self._source.after(self._through)]
         if not ids:
             return
         began, done, name = time.monotonic(), 0, self._model.name
-        self._report(Progress("started", name, 0, len(ids), 0.0))
+        self._report(IndexProgress("started", name, 0, len(ids), 0.0))
         try:
             while done < len(ids) and not stopping():
-                done += self._embed_documents(ids[done : done + _BATCH])
-                self._report(Progress("progress", name, done, len(ids), time.monotonic() - began))
+                done += self._embed_documents(ids[done : done + BATCH])
+                self._report(
+                    IndexProgress("progress", name, done, len(ids), time.monotonic() - began)
+                )
                 if self._unsaved > max(1000, len(vectors) // 4):
                     self.save()
         finally:
-            self._report(Progress("finished", name, done, len(ids), time.monotonic() - began))
+            self._report(IndexProgress("finished", name, done, len(ids), time.monotonic() - began))
         # Saving writes the whole graph, and the cache has whatever a snapshot lacks.
-        if self._unsaved > max(_BATCH, len(vectors) // 50) and not stopping():
+        if self._unsaved > max(BATCH, len(vectors) // 50) and not stopping():
             self.save()
 
     def retry_now(self) -> None:
         """End a pause, unless finding out that the embedder is still down takes long."""
         if not self._failed_slowly:
-            self._paused_until = 0.0
+            self._after_failure = Rest()
 
     def nearest(
         self, vector: Vectors, k: int, allowed: Callable[[int], bool] | None
@@ -94,7 +96,7 @@ class Meaning:
     def embed_query(self, query: str, *, wait: bool) -> Vectors | None:
         """None when vectors cannot help, or cannot yet without a wait."""
         large = self._snapshots.size(self._name, self._revision) > _QUICK_TO_LOAD
-        if (self._vectors is None and large and not wait) or time.monotonic() < self._paused_until:
+        if (self._vectors is None and large and not wait) or self._after_failure:
             return None
         if not self._load():
             return None
@@ -114,7 +116,7 @@ class Meaning:
 
     def _prompt_query_vector(self, query: str) -> Vectors | None:
         """A step is waiting, so a slow server is given up on, and left alone for a while."""
-        if time.monotonic() < self._slow_until:
+        if self._after_delay:
             return None
         answer = futures.Future[Vectors]()
 
@@ -127,7 +129,7 @@ class Meaning:
         threading.Thread(target=ask, daemon=True).start()
         if futures.wait([answer], _QUERY_PATIENCE).done:
             return answer.result()
-        self._slow_until = time.monotonic() + _PAUSE
+        self._after_delay.begin()
         return None
 
     def forget(self, ids: Collection[int], revision: int) -> None:
@@ -158,7 +160,7 @@ class Meaning:
         revision, count = self._revision, 0
         texts = {document.id: document.text for document in self._source.get(ids)}
         batch: dict[int, str] = {}
-        while count < len(ids) and len(batch) < _BATCH:
+        while count < len(ids) and len(batch) < BATCH:
             text = texts.get(ids[count], "")
             for slot, (start, end) in enumerate(islice(passages(text), SLOTS)):
                 if passage := text[start:end].strip():
@@ -174,15 +176,11 @@ class Meaning:
         return count
 
     def _embed_passages(self, batch: dict[int, str], revision: int) -> Vectors:
-        name = self._model.name
-        known = self._cache.get(name, batch.values()) if self._cache else {}
-        if missing := [text for text in dict.fromkeys(batch.values()) if text not in known]:
-            with self._pausing_on_failure():
-                known.update(zip(missing, unit_vectors(self._model, missing), strict=True))
-        if self._cache:
-            uses = [(label // SLOTS, text) for label, text in batch.items()]
-            self._cache.put(name, known, uses, lambda: self._source.revision() == revision)
-        return np.array([known[text] for text in batch.values()])
+        texts, uses = list(batch.values()), [(label // SLOTS, x) for label, x in batch.items()]
+        with self._pausing_on_failure():
+            return embed_cached(
+                self._model, self._cache, texts, uses, lambda: self._source.revision() == revision
+            )
 
     @contextmanager
     def _pausing_on_failure(self) -> Iterator[None]:
@@ -191,5 +189,5 @@ class Meaning:
             yield
         except Exception:
             self._failed_slowly = time.monotonic() - began > _QUICK_FAILURE
-            self._paused_until = time.monotonic() + _PAUSE
+            self._after_failure.begin()
             raise

@@ -14,14 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from omni_nb.core.errors import OmniError
 from omni_nb.registry.index.cards import Card
 from omni_nb.registry.index.files import Arrays, CardFiles
 from omni_nb.search.cache import EmbeddingCache
-from omni_nb.search.documents import Notice, Progress, Report
-from omni_nb.search.embedders import Embedder, unit, unit_vectors
+from omni_nb.search.documents import IndexNotice, IndexProgress, Report
+from omni_nb.search.embedders import Embedder, unit
 from omni_nb.search.keywords import Floats, Ints, KeywordIndex, Mask
 from omni_nb.search.tokens import fragments, query_terms
+from omni_nb.search.upkeep import (
+    BATCH,
+    Rest,
+    embed_cached,
+    failure_notice,
+)
 from omni_nb.search.vectors import VectorIndex, Vectors
 from omni_nb.search.worker import Worker
 
@@ -29,9 +34,7 @@ from omni_nb.search.worker import Worker
 _K1, _B = 4.0, 0.6
 _FRAGMENT_WEIGHT = 0.1
 _NAME_WEIGHT = 0.4  # in a card's vector
-_BATCH = 32
 _WORTH_A_BUILD = 200  # rows; DuckDB takes 0.1 s however few they are, so a few wait in memory
-_PAUSE = 30.0  # seconds before a failed embedder is tried again
 _POLL = 0.2
 
 
@@ -51,8 +54,8 @@ class CardIndex:
         self._unembedded: list[Card] = []  # the last rows
         self._embedded = self._saved = 0  # rows: embedded in this process, and in the last file
         self._failure: Exception | None = None
-        self._trouble: Notice | None = None
-        self._paused_until = 0.0
+        self._trouble: IndexNotice | None = None
+        self.rest = Rest()
         self._worker = Worker(self._catch_up, self._fail)
 
     def rows_of(self, cards: Sequence[Card], report: Report) -> Ints:
@@ -66,7 +69,7 @@ class CardIndex:
 
     def finish(self, report: Report) -> None:
         """Wait until every card is indexed, or the embedder has failed."""
-        if not (self._wanted or (self._unembedded and not self._is_paused)):
+        if not (self._wanted or (self._unembedded and not self.rest)):
             return
         began, total = time.monotonic(), len(self._wanted) + len(self._unembedded)
         name, had = self.embedder.name if self.embedder else "", self._embedded
@@ -74,12 +77,12 @@ class CardIndex:
         self._worker.wake()
         while not self._worker.wait(_POLL):
             done = max(total - len(self._wanted) - len(self._unembedded), 0)
-            report(Progress("progress", name, done, total, time.monotonic() - began))
+            report(IndexProgress("progress", name, done, total, time.monotonic() - began))
         if self._failure:
             raise self._failure
         if self._embedded > had:
             seconds = time.monotonic() - began
-            report(Progress("finished", name, self._embedded - had, total, seconds))
+            report(IndexProgress("finished", name, self._embedded - had, total, seconds))
 
     def keyword_scores(self, query: str, rows: Ints) -> Floats:
         """BM25 for these rows, whatever others there are."""
@@ -99,24 +102,20 @@ class CardIndex:
         return list(self._graph.nearest(vector, k, among))
 
     def has_vectors(self, rows: Ints) -> bool:
-        return not self._is_paused and int(rows.max(initial=0)) < len(self._graph)
+        return not self.rest and int(rows.max(initial=0)) < len(self._graph)
 
     def vectors(self, rows: Ints) -> Vectors:
         return self._vectors[rows].astype(np.float32)
 
     def pause(self, error: Exception) -> None:
         """Leave a failed embedder alone for a while."""
-        cause = error if isinstance(error, OmniError) else f"{type(error).__name__}: {error}"
         effect = "Assets are searched by keyword until the embedder is available."
-        self._trouble, self._paused_until = Notice(f"{effect} {cause}"), time.monotonic() + _PAUSE
+        self._trouble = failure_notice(effect, error)
+        self.rest.begin()
 
     @property
-    def trouble(self) -> Notice | None:
-        return self._trouble if self._is_paused else None
-
-    @property
-    def _is_paused(self) -> bool:
-        return time.monotonic() < self._paused_until
+    def trouble(self) -> IndexNotice | None:
+        return self._trouble if self.rest else None
 
     def _mask(self, rows: Ints) -> Mask:
         mask = np.zeros(len(self._rows), bool)
@@ -133,8 +132,8 @@ class CardIndex:
             self._restore(saved)
         self._index_words(wanted)
         try:
-            while self._unembedded and not (self._is_paused or self._worker.stopping):
-                self._embed(self._unembedded[:_BATCH])
+            while self._unembedded and not (self.rest or self._worker.stopping):
+                self._embed(self._unembedded[:BATCH])
         except Exception as error:
             self.pause(error)
         unsaved = len(self._rows) - self._saved
@@ -164,13 +163,7 @@ class CardIndex:
 
     def _embed(self, cards: list[Card]) -> None:
         assert self.embedder
-        texts = [text for card in cards for text in card.texts()]
-        known = self._cache.get(self.embedder.name, texts)
-        if missing := [text for text in dict.fromkeys(texts) if text not in known]:
-            new = dict(zip(missing, unit_vectors(self.embedder, missing), strict=True))
-            self._cache.put(self.embedder.name, new)
-            known |= new
-        both = np.array([known[text] for text in texts])
+        both = embed_cached(self.embedder, self._cache, [x for card in cards for x in card.texts()])
         vectors, first = unit(both[::2] + _NAME_WEIGHT * both[1::2]), len(self._graph)
         if first + len(cards) > len(self._vectors):
             room = np.zeros((len(self._rows) * 5 // 4, vectors.shape[1]), np.float16)

@@ -12,6 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omni_nb.search.tokens import digest
+from omni_nb.search.upkeep import (
+    read_arrays,
+    write_arrays,
+)
 
 Arrays = dict[str, dict[str, NDArray[Any]]]  # by part, then by name
 
@@ -31,10 +35,9 @@ class CardFiles:
             shared = {path: _shared(path, wanted) for path in self._folder.glob(self._name("*"))}
             best, arrays = max(shared, key=shared.__getitem__), Arrays()
             if shared[best]:
-                with best.open("rb") as file:
-                    for name, array in np.load(file, allow_pickle=False).items():
-                        part, _, field = name.partition(".")
-                        arrays.setdefault(part, {})[field] = array
+                for name, array in read_arrays(best).items():
+                    part, _, field = name.partition(".")
+                    arrays.setdefault(part, {})[field] = array
                 with suppress(OSError):
                     os.utime(best)
             return arrays
@@ -43,15 +46,9 @@ class CardFiles:
     def save(self, arrays: Arrays) -> None:
         flat = {f"{part}.{name}": x for part in arrays for name, x in arrays[part].items()}
         content = np.bitwise_xor.reduce(arrays["cards"]["keys"].view(np.uint64))
-        draft = self._folder / f"{os.urandom(8).hex()}.draft"
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            try:
-                with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, **flat)
-                draft.replace(self._folder / self._name(f"{content:x}"))
-            finally:
-                draft.unlink(missing_ok=True)
+            write_arrays(self._folder / self._name(f"{content:x}"), flat)
             ours = [*self._folder.glob("*.index.npz"), *self._folder.glob("*.draft")]
             for path in sorted(ours, key=os.path.getmtime)[:-_KEPT]:
                 path.unlink()

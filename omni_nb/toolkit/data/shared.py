@@ -12,7 +12,7 @@ from typing import Any
 
 from omni_nb.core.asset import Asset
 from omni_nb.core.errors import OmniError
-from omni_nb.registry.available import Kit
+from omni_nb.registry.available import AvailableAssets
 from omni_nb.toolkit.data.describe import outline
 from omni_nb.toolkit.data.frames import describe_frame
 from omni_nb.toolkit.data.objects import Objects, is_a
@@ -29,7 +29,7 @@ GUIDANCE = (
 class Shared:
     def __init__(self, objects: Objects | None = None) -> None:
         self._objects = objects or Objects()
-        self._python, self._sql = PythonTool(self._objects), SqlTool(self._objects)
+        self.python, self._sql = PythonTool(self._objects), SqlTool(self._objects)
 
     def add(self, objects: Mapping[str, Any]) -> None:
         for name in objects:
@@ -40,7 +40,7 @@ class Shared:
 
     def copy(self) -> Shared:
         copied = Shared(self._objects.copy())
-        copied._python.own_namespace.update(self._python.own_namespace)
+        copied.python.own_namespace.update(self.python.own_namespace)
         return copied
 
     @property
@@ -62,17 +62,17 @@ class Shared:
         """They change with the objects' contents, of which a description has only a sample."""
         return [_fingerprint(value) for value in list(self._objects.values.values())]
 
-    def equip(self, kit: Kit) -> Kit:
+    def equip(self, available: AvailableAssets) -> AvailableAssets:
         if not self._objects.values:
-            return kit
+            return available
         assets: list[Asset] = []
-        if "python" not in kit.registry:
-            assets.append(self._python)
-        elif (entry := kit.entry("python")) and isinstance(entry.asset, PythonTool):
+        if "python" not in available.registry:
+            assets.append(self.python)
+        elif (entry := available.entry("python")) and isinstance(entry.asset, PythonTool):
             assets.append(entry.asset.seeing(self._objects))
-        if "sql" not in kit.registry and self._objects.frames():
+        if "sql" not in available.registry and self._objects.frames():
             assets.append(self._sql)
-        return kit.plus(assets)
+        return available.plus(assets)
 
 
 def _described(name: str, value: Any) -> str:

@@ -27,7 +27,7 @@ PIECES = 30  # tables, images and stretches of printing, in one call
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-class Output:
+class CellOutput:
     """What a piece of code has shown, in order."""
 
     def __init__(self) -> None:
@@ -101,12 +101,12 @@ def is_rich(value: Any) -> bool:
 
 
 class _ThisThread(threading.local):
-    output: Output | None = None
+    output: CellOutput | None = None
 
 
 _thread = _ThisThread()
 _lock = threading.Lock()
-_capturing: set[Output] = set()
+_capturing: set[CellOutput] = set()
 _switches = ExitStack()
 # Never freed: before Python 3.13, another thread's print() can be using one without owning it.
 _streams: dict[int, _Stream] = {}
@@ -119,8 +119,8 @@ def display(*values: Any) -> None:
 
 
 @contextmanager
-def captured() -> Iterator[Output]:
-    output, outer = Output(), _thread.output
+def captured() -> Iterator[CellOutput]:
+    output, outer = CellOutput(), _thread.output
     try:
         with _lock:
             if not _capturing:

@@ -7,7 +7,7 @@ from typing import Any
 
 from omni_nb.assets.function import Tool
 from omni_nb.assets.results import Described
-from omni_nb.core.asset import CallContext
+from omni_nb.core.asset import CallContext, Traits
 from omni_nb.core.messages import PYTHON, Json
 from omni_nb.toolkit.data.objects import Namespace, Objects, ipython, mentions, undefined_note
 from omni_nb.toolkit.execution.capture import display
@@ -28,7 +28,7 @@ RETURNS = (
 class RunsPython(Tool):
     """What the tools for this kernel, a second one and a server's have in common."""
 
-    _lives_in_kernel = _fails_alike = True
+    _traits = Traits(lives_in_kernel=True, fails_alike=True)
 
     def __init__(
         self, where: str, function: Callable[[str], object], timeout: float | None = None

@@ -18,7 +18,7 @@ from omni_nb.core.errors import ToolError
 from omni_nb.core.messages import Json, Result
 from omni_nb.core.threads import in_thread
 from omni_nb.toolkit.data.describe import steady
-from omni_nb.toolkit.execution.capture import Output, from_bundle
+from omni_nb.toolkit.execution.capture import CellOutput, from_bundle
 from omni_nb.toolkit.execution.code import RunsPython, elsewhere
 from omni_nb.toolkit.execution.jupyter_server import Channel, KernelLost, Server
 from omni_nb.toolkit.execution.separate import GONE, GRACE_SECONDS, SECONDS, START_SECONDS
@@ -76,7 +76,7 @@ class _Session:
         with self._lock:
             atexit.unregister(self.close)
             atexit.register(self.close)
-            output = Output()
+            output = CellOutput()
             try:
                 failure = self._attempt(code, seconds, stop, output)
             except KernelLost as reason:
@@ -86,7 +86,7 @@ class _Session:
         text = "\n\n".join(filter(None, [result.text, failure])) or "(no output)"
         return replace(result, text=text, is_error=bool(failure))
 
-    def _attempt(self, code: str, seconds: float, stop: threading.Event, output: Output) -> str:
+    def _attempt(self, code: str, seconds: float, stop: threading.Event, output: CellOutput) -> str:
         """Run the code, and say what went wrong, if anything did."""
 
         def stopped() -> bool:
@@ -129,7 +129,9 @@ class _Session:
             threading.Thread(target=self.close, name="omni-nb clean-up", daemon=True).start()
 
 
-def _collect(channel: Channel, seconds: float, stopped: Callable[[], bool], output: Output) -> str:
+def _collect(
+    channel: Channel, seconds: float, stopped: Callable[[], bool], output: CellOutput
+) -> str:
     failure = ""
     for kind, content in channel.outputs(seconds, stopped):
         if kind == "stream":

@@ -19,7 +19,7 @@ from omni_nb.core.messages import TRACEBACK, VARIABLES
 from omni_nb.core.threads import Cancelled
 from omni_nb.toolkit.data.describe import steady
 from omni_nb.toolkit.data.objects import Namespace, is_a
-from omni_nb.toolkit.execution.capture import Output, captured, figure_of
+from omni_nb.toolkit.execution.capture import CellOutput, captured, figure_of
 from omni_nb.toolkit.execution.hints import hint
 from omni_nb.views.text import clipped
 
@@ -81,7 +81,7 @@ def run(
     return Described(value, replace(result, text=text or "(no output)", is_error=bool(failure)))
 
 
-def _show_value(value: Any, output: Output) -> None:
+def _show_value(value: Any, output: CellOutput) -> None:
     open_figures = [manager.canvas.figure for manager in output.figures.values()]
     if value is not None and figure_of(value) not in open_figures:
         output.show(value)
