@@ -56,8 +56,8 @@ def test_a_stream_yields_typed_events_in_order_under_one_trace():
     seen = list(adder().stream("sum"))
     kinds = [type(event).__name__ for event in seen if type(event).__name__ in events.__all__]
     assert " ".join(kinds) == (
-        "TurnStarted ModelStarted ThinkingDelta ModelFinished ToolStarted ToolFinished "
-        "ModelStarted TextDelta TextDelta TextDelta ModelFinished TurnFinished"
+        "TurnStarted EpochStarted ModelStarted ThinkingDelta ModelFinished ToolStarted "
+        "ToolFinished ModelStarted TextDelta TextDelta TextDelta ModelFinished TurnFinished"
     )
     assert len({(event.session, event.trace, event.agent) for event in seen}) == 1
 
