@@ -9,12 +9,20 @@ KEYLESS := env -u OPENAI_API_KEY -u OPENAI_BASE_URL -u OPENAI_MODEL -u OPENAI_RE
 TINY := $(KEYLESS) OPENAI_MODEL=local:tiny
 # The first three hold the outputs of the live run that `recordings` makes.
 UNRECORDED := $(wildcard notebooks/0[4-9]*.ipynb notebooks/1*.ipynb)
+# These start a browser, a kernel, a model or a cluster, or take long for another reason.
+HEAVY := browser faults kernel local mcp_servers project quality \
+	assets/test_remote_agents.py evals/test_evaluating_elsewhere.py \
+	memory/test_long_conversation.py memory/test_real_limits.py search/test_search_ranking.py \
+	serve/test_event_source_in_chromium.py serve/test_server_load.py \
+	terminal/test_one_agent_everywhere.py toolkit/test_document_reader.py \
+	toolkit/test_live_data_in_a_kernel.py toolkit/test_remote_python.py \
+	toolkit/test_separate_kernel.py
 BENCH := .venv-bench/bin/python -m evaluation
 
 # hnswlib is compiled here. Without this, it can crash on any other processor.
 export HNSWLIB_NO_NATIVE := 1
 
-.PHONY: lab test test-all lint lint-widgets notebooks recordings reference bench
+.PHONY: lab quick test test-all lint lint-widgets notebooks recordings reference bench
 .NOTPARALLEL:
 
 lab: .venv/.lab
@@ -23,7 +31,10 @@ lab: .venv/.lab
 test: lint .venv/ipykernel6
 	$(BIN)/python -m compileall -q omni_nb evaluation # the tests start hundreds of processes
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	$(TINY) $(NBVAL) notebooks
+	$(TINY) OMNI_LOCAL_THREADS=1 $(NBVAL) --numprocesses 2 --dist loadscope notebooks
+
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore tests/,$(HEAVY)) -k "not local"
 
 test-all: test
 	$(BIN)/pytest -m slow --timeout 1800

@@ -30,18 +30,16 @@ from omni_nb.runs.driver import astream
 from omni_nb.runs.options import Options
 from omni_nb.runs.question import Files, Question, checked_prompt
 from omni_nb.runs.run import Run
-from omni_nb.runs.runner import Place, Runner, finish
+from omni_nb.runs.runner import Place, Runner, run_and_wait
 from omni_nb.runs.subagent import SubAgent
 from omni_nb.toolkit.data.shared import Shared
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these load at their first use, so that a script does not wait for them
     import pandas as pd
 
     from omni_nb.panels.approvals import Approvals
     from omni_nb.panels.history import History
     from omni_nb.panels.memory import Memory
-
-    # These load at their first use, so that a script does not wait for them.
     from omni_nb.panels.registry import Catalogue
 
 
@@ -110,7 +108,7 @@ class Agent:
             hooks=hooks,
             replay=replay,
         )
-        options.warn_of_misspelt_names()
+        options.check_references()
         journal = _host_journal() if session is None else Journal(session_path(session))
         self.name, self.description = name, description
         self._runner = Runner(options, Place.newest(journal), _host, Shared())
@@ -142,7 +140,9 @@ class Agent:
             cells: Also send this many of the last cells run, with their output.
             key: Names the turn. Another with the same key replaces it, wherever it is run.
         """
-        return finish(self._runner.new("run", Question(prompt, output, files, cells, key, replay)))
+        return run_and_wait(
+            self._runner.new_driver("run", Question(prompt, output, files, cells, key, replay))
+        )
 
     async def arun(
         self,
@@ -155,7 +155,9 @@ class Agent:
         replay: Mode | None = None,
     ) -> Run:
         """`run`, for async code."""
-        driver = self._runner.new("arun", Question(prompt, output, files, cells, key, replay))
+        driver = self._runner.new_driver(
+            "arun", Question(prompt, output, files, cells, key, replay)
+        )
         async for _ in driver.awaiting():
             pass
         return driver.invocation.run
@@ -172,7 +174,7 @@ class Agent:
     ) -> Iterator[e.Event]:
         """Take a turn, yielding its events. Leaving the loop early stops it."""
         question = Question(prompt, output, files, cells, key, replay)
-        yield from self._runner.new("stream", question).blocking()
+        yield from self._runner.new_driver("stream", question).blocking()
 
     def astream(
         self,
@@ -253,7 +255,7 @@ class Agent:
 
     def resume(self) -> Run:
         """Go on with a turn that is waiting, or whose process died. A finished one is returned."""
-        return finish(self._runner.resumed("run"))
+        return run_and_wait(self._runner.resumed("run"))
 
     def share(self, *unnamed: Never, **objects: Any) -> None:
         """Let the model see and use live objects, by reference. Nothing is copied."""
@@ -264,8 +266,8 @@ class Agent:
     def fork(self, **changes: Any) -> Agent:
         """A new agent with this one's finished turns, and any of its options changed."""
         session, own = changes.pop("session", None), self._runner.conversation
-        options = self._runner.options.copied(**changes)
-        options.warn_of_misspelt_names()
+        options = self._runner.options.with_own_registry(**changes)
+        options.check_references()
         branch = read_on_engine(own.finished_turns)
         if session is None:
             store = None if "embedder" in changes else own.store
@@ -333,11 +335,11 @@ def agent_with(runner: Runner) -> Agent:
     return agent
 
 
-def without_history(agent: Agent, session: str | None = None, **changes: Any) -> Agent:
+def in_new_journal(agent: Agent, session: str | None = None, **changes: Any) -> Agent:
     """An agent like this one, in `session` or else in a journal that nothing else reads."""
     runner = runner_of(agent)
-    options = runner.options.copied(**changes)
-    options.warn_of_misspelt_names()
+    options = runner.options.with_own_registry(**changes)
+    options.check_references()
     journal = Journal(None if session is None else session_path(session))
     return agent_with(runner.derive(options, Place.newest(journal)))
 
@@ -350,7 +352,11 @@ def _as_sub_agent(agent: Agent) -> SubAgent:
 
 def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
-    return finish(runner_of(Agent(**options)).aside().new("run", Question(prompt, output, files)))
+    return run_and_wait(
+        runner_of(Agent(**options))
+        .without_history()
+        .new_driver("run", Question(prompt, output, files))
+    )
 
 
 def _host() -> Host:

@@ -11,9 +11,9 @@ from omni_nb.core.threads import all_of, raise_if_cancelled
 from omni_nb.turn.discovery import discover
 from omni_nb.turn.execute import Admitted, alone_if_unsafe, execute, in_batches
 from omni_nb.turn.fit import fit
-from omni_nb.turn.gating import admit, approve, request_approvals
+from omni_nb.turn.gating import admit, may_run, request_approvals
 from omni_nb.turn.memory_tools import add_memory_tools
-from omni_nb.turn.ponder import find_recorded_step, ponder, repeat, take_planned_step
+from omni_nb.turn.ponder import find_recorded_step, ponder, replay_step, take_planned_step
 from omni_nb.turn.repetition import TRIES, failures_in_a_row
 from omni_nb.turn.send_back import sent_back
 from omni_nb.turn.state import LimitReached, Turn
@@ -59,7 +59,7 @@ async def _prepare_and_ponder(turn: Turn) -> None:
     await discover(turn)  # which tools the model is shown
     recorded = await find_recorded_step(turn, must_answer)
     await fit(turn)  # clip, distil and recall, until the window is within its budget
-    return repeat(turn, recorded) if recorded else await ponder(turn, must_answer)
+    return replay_step(turn, recorded) if recorded else await ponder(turn, must_answer)
 
 
 async def _gate_and_execute(turn: Turn) -> bool:
@@ -67,7 +67,7 @@ async def _gate_and_execute(turn: Turn) -> bool:
 
     async def take(call: Admitted) -> None:
         async with alone_if_unsafe(turn, call):
-            if await approve(turn, call):  # the gate's second half: a person, or the approver
+            if await may_run(turn, call):  # the gate's second half: a person, or the approver
                 await execute(turn, call)
 
     turn.repetition.read(turn.record.steps[:-1])  # a resumed turn has not seen them yet

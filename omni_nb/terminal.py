@@ -80,7 +80,7 @@ class Console:
     _line_is_open: bool = False
 
     def take_turn(self, agent: Agent, prompt: str, files: Files = ()) -> Run:
-        return self._follow(runner_of(agent).new("stream", Question(prompt, files=files)))
+        return self._follow(runner_of(agent).new_driver("stream", Question(prompt, files=files)))
 
     def resume(self, agent: Agent) -> Run:
         return self._follow(runner_of(agent).resumed("stream"))

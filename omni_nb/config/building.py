@@ -13,7 +13,7 @@ from typing import Any
 
 import omni_nb as omni
 from omni_nb import policies, teams, toolkit
-from omni_nb.agent import Agent, runner_of, without_history
+from omni_nb.agent import Agent, in_new_journal, runner_of
 from omni_nb.config.importing import import_agent, import_named
 from omni_nb.config.tables import Table
 from omni_nb.core import secrets
@@ -100,7 +100,7 @@ class Builder:
         for name, held in (("policies", own.policies.given), ("hooks", own.hooks)):
             options[name] = [*held, *options.get(name, ())]
         assets = options.pop("assets", ())
-        fresh = without_history(agent, **options | changes)
+        fresh = in_new_journal(agent, **options | changes)
         for asset in assets:
             fresh.registry.add(asset)
         return fresh

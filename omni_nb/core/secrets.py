@@ -7,12 +7,16 @@ import re
 from urllib.parse import unquote
 
 MASK = "[key hidden]"
-_SURELY = re.compile(r"(^|_)(API_?KEY|TOKEN|SECRET(_ACCESS)?(_KEY)?|PASSWORD)$", re.IGNORECASE)
-_PERHAPS = re.compile(
-    r"(key|token|secret|password|passwd|credential|auth\w+tion|cookie)s?(?![a-z])"
-    r"|(?<![a-z])(auth|pass|pwd|pat|sig)(?![a-z])",
+_SURELY = re.compile(
+    r"(^|[-_])(API[-_]?KEY|TOKEN|SECRET(_ACCESS)?(_KEY)?|PASS(WORD|WD)?|AUTHORIZATION)$|_PWD$",
     re.IGNORECASE,
 )
+_PERHAPS = re.compile(
+    r"((?<!git_config_)key|token|secret|password|passwd|credential|auth\w+tion|cookie)s?(?![a-z])"
+    r"|(?<![a-z])(o?auth|pass|pwd|pat|sig)(?![a-z])",
+    re.IGNORECASE,
+)
+_IDENTIFIER = re.compile(r"[A-Za-z]+([._][A-Za-z]+)+")  # as in SORT_KEY=created_at
 _known: frozenset[str] = frozenset()
 
 
@@ -23,7 +27,10 @@ def is_secret(name: str, value: str) -> bool:
     """
     if _SURELY.search(name):
         return True
-    return bool(_PERHAPS.search(name)) and _could_be_a_key(value) and not os.access(value, os.F_OK)
+    if not _PERHAPS.search(name):
+        return False
+    is_path = "\0" not in value and os.access(value, os.F_OK)
+    return _could_be_a_key(value) and not (is_path or _IDENTIFIER.fullmatch(value))
 
 
 def _could_be_a_key(text: str) -> bool:
@@ -38,10 +45,10 @@ def remember(key: str) -> None:
 
 
 def remember_if_secret(name: str, value: str) -> None:
-    key = re.sub(r"^[A-Za-z-]+ ", "", value.strip())  # without a scheme, such as "Bearer"
-    if "\0" not in key and is_secret(name, key):
-        remember(key)
-        remember(unquote(key))
+    if is_secret(name, value := value.strip()):
+        bare = re.sub(r"^[\w-]+ (?=\S+$)", "", value)  # without a scheme, such as "Bearer"
+        for form in (value, bare, unquote(bare)):
+            remember(form)
 
 
 def remember_environment() -> None:

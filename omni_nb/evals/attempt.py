@@ -131,7 +131,7 @@ class Attempt:
     def _take_turn(self, runner: Runner, task: Task, stop: Event) -> Outcome:
         meter, outcome, began = _Meter(self.rules), Outcome(), time.monotonic()
         question = Question(self._prompt(task), task.output, replay="off")
-        driver = runner.new("start", question, meter)
+        driver = runner.new_driver("start", question, meter)
         run, meter.halt = driver.invocation.run, driver.stop
         driver.start()
         deadline = began + (self.rules.timeout or float("inf"))

@@ -55,19 +55,19 @@ def outside_turns(journal: Journal, session: str) -> list[e.Event]:
     return journal.select("trace = '' AND session = ? ORDER BY seq", session)
 
 
-def later(
-    journal: Journal, kind: type[E], session: str, after: int, having: str = "{", limit: int = -1
+def events_after(
+    journal: Journal, kind: type[E], session: str, after: int, having: str = "", limit: int = -1
 ) -> list[E]:
     """Events of a kind since a seq, whose JSON has some text."""
     condition = "kind = ? AND session = ? AND seq > ? AND instr(data, ?) ORDER BY seq LIMIT ?"
     return cast(list[E], journal.select(condition, kind.__name__, session, after, having, limit))
 
 
-def holding(journal: Journal, session: str, text: str) -> list[e.Event]:
+def events_containing(journal: Journal, session: str, text: str) -> list[e.Event]:
     return journal.select("+session = ? AND instr(data, ?)", session, to_json(text)[1:-1])
 
 
-def own_fields(
+def top_level_fields(
     journal: Journal, kind: type[e.Event], session: str, after: int, having: str, *fields: str
 ) -> list[Any]:
     """The turn, the seq and some fields of events, without those of runs inside a tool."""
@@ -75,7 +75,7 @@ def own_fields(
     return journal.rows(
         f"SELECT trace, seq{columns} FROM events WHERE kind = ? AND session = ? AND seq > ? "
         "AND instr(data, ?) AND json_extract(data, '$.turn') = trace ORDER BY seq",
-        *(kind.__name__, session, after, having or "{"),
+        *(kind.__name__, session, after, having),
     )
 
 

@@ -35,14 +35,18 @@ def erase(store: MessageStore, target: e.Said, redo: Redo = lambda distilled: No
 
     suspects = {event.seq: event for event in copies}
     for needle in (*eraser.mentions, *(text[:200] for text in eraser.sought)):
-        suspects |= {event.seq: event for event in queries.holding(journal, session, needle)}
+        suspects |= {
+            event.seq: event for event in queries.events_containing(journal, session, needle)
+        }
     for copy in copies:
         suspects |= {event.seq: event for event in journal.of_turn(copy.trace) if copy.trace}
     # The last two hold copies that are cut up in ways that cannot be searched for.
-    kinds: dict[type[e.Event], str] = {e.Distilled: "{", e.EpochStarted: "{", e.ContextEdited: "{"}
+    kinds: dict[type[e.Event], str] = {e.Distilled: "", e.EpochStarted: "", e.ContextEdited: ""}
     kinds |= {e.ModelStarted: '"adapted":', e.TurnStarted: '"not_undone":'}
     for kind, having in kinds.items():
-        suspects |= {x.seq: x for x in queries.later(journal, kind, session, eraser.first, having)}
+        suspects |= {
+            x.seq: x for x in queries.events_after(journal, kind, session, eraser.first, having)
+        }
 
     cleaned = ((event, eraser.clean(event)) for _, event in sorted(suspects.items()))
     changed = [new for old, new in cleaned if new != old]

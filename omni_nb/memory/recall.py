@@ -110,7 +110,7 @@ class Recall:
     def _send_next(self, archive: Archive) -> bool:
         journal, session = self.store.journal, self.store.session
         sent = queries.last_archived(journal, session, archive.name)
-        for event in queries.later(journal, e.Distilled, session, sent, limit=1):
+        for event in queries.events_after(journal, e.Distilled, session, sent, limit=1):
             hits = list(filter(None, map(hit_of, journal.at(event.evicted))))
             mark = e.Archived(session=session, archive=archive.name, through=event.seq)
             if hits and event.turn in self.branch.turns:

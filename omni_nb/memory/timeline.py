@@ -55,7 +55,9 @@ class Timeline:
         return self
 
     def _rows(self, kind: type[e.Event], after: int, *fields: str, having: str = "") -> list[Any]:
-        rows = queries.own_fields(self.branch.journal, kind, self.session, after, having, *fields)
+        rows = queries.top_level_fields(
+            self.branch.journal, kind, self.session, after, having, *fields
+        )
         return [row[1:] for row in rows if row[0] in self.branch.turns]
 
     def step_after(self, seq: int) -> int:

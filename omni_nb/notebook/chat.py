@@ -61,7 +61,7 @@ class Chat(Live):
         if action == "send" and text and self._runner.conversation.running:
             agent.send(text)
         elif action == "send" and text:
-            self._runner.new("start", Question(text), _Asker(self)).start()
+            self._runner.new_driver("start", Question(text), _Asker(self)).start()
         elif action == "stop":
             for run in self._runs[-1:]:
                 run.cancel()

@@ -29,7 +29,7 @@ class ManualCall(Screen):
     def start(self, runner: Runner) -> None:
         # Nothing could resume this turn later, and whoever clicked is here now.
         approver = "ask" if runner.options.approver == "defer" else runner.options.approver
-        by_hand = runner.calling("by hand", self.name, self._arguments, approver=approver)
+        by_hand = runner.for_one_call("by hand", self.name, self._arguments, approver=approver)
         self.run = by_hand.start(Question(f"Try {self.name}.", replay="off"), self)
 
     @property

@@ -49,25 +49,25 @@ class Row:
 def mapper_for(runner: Runner, output: Any, prompt: str, concurrency: int, resume: bool) -> Mapper:
     wanted = None if output is None else Output.of(output)
     data = runner.shared.fingerprints()
-    marks = setup_marks(runner.options.model_name, runner.settings(), wanted, data)
+    marks = setup_digests(runner.options.model_name, runner.settings(), wanted, data)
     mode: Mode = "frozen" if runner.mode == "frozen" else "off"  # "auto" would replay a failure
 
     def start(text: str, key: str, screen: Screen) -> Run:
-        return runner.aside().start(Question(text, output, key=key, replay=mode), screen)
+        return runner.without_history().start(Question(text, output, key=key, replay=mode), screen)
 
     return Mapper(start, runner.conversation.journal, marks, wanted, prompt, concurrency, resume)
 
 
-def setup_marks(
+def setup_digests(
     model: str, settings: Settings, output: Output | None, data: list[str]
 ) -> list[str]:
     """Digests of what an answer depends on, other than its prompt. New rows get the first."""
     available, entries = settings.available, settings.available.table.entries
     ours_by_name = [n if available.is_built_in(n) else x.spec.schema for n, x in entries.items()]
-    in_format_1 = [entry.spec.schema for entry in entries.values()]
+    legacy_schemas = [entry.spec.schema for entry in entries.values()]
     setups = (
         [model, settings.instructions_and_outline, assets, output and output.wanted, *data]
-        for assets in (ours_by_name, in_format_1)
+        for assets in (ours_by_name, legacy_schemas)
     )
     return list(dict.fromkeys(digest(to_json(x).encode(errors="replace")) for x in setups))
 

@@ -78,8 +78,8 @@ class Options:
             own["archive"] = self.archive.name
         return Options.of(**own | changes)
 
-    def copied(self, **changes: Any) -> Options:
-        """`changed`, with a registry whose later changes are its own."""
+    def with_own_registry(self, **changes: Any) -> Options:
+        """Changed options, with a copy of the registry, so that its later changes are apart."""
         search = search_of(self.assets)  # a registry that was passed in has its own embedder
         embedder = changes.get("embedder", search.index.embedder)
         assets = Registry(self.assets, embedder=embedder, fusion=search.fusion)
@@ -98,17 +98,18 @@ class Options:
             raise OmniError('distiller= takes a model, the name of one, or "extractive".')
         if self.discovery not in get_args(Discovery):
             raise OmniError(f'discovery={self.discovery!r}? Use "auto", "static" or "search".')
-        if isinstance(self.replay, Path):
-            read_recording(self.replay)
-        else:
+        if not isinstance(self.replay, Path):
             checked_mode(self.replay)
         budget = 1 if self.context_tokens is None else self.context_tokens
         for option, value in (("max_steps", self.max_steps), ("context_tokens", budget)):
             if not isinstance(value, int) or value < 1:
                 raise OmniError(f"{option}= takes a whole number of 1 or more, not {value!r}.")
 
-    def warn_of_misspelt_names(self) -> None:
-        """A typo would leave a tool unguarded. It is no error: such a tool may come later."""
+    def check_references(self) -> None:
+        """Check that the recording can be read, and that the tools named as unsafe are known."""
+        if isinstance(self.replay, Path):
+            read_recording(self.replay)
+        # A typo would leave a tool unguarded. It is no error: such a tool may come later.
         known = search_of(self.assets).table.entries
         for name in self.policies.unsafe_names:
             if name not in known and (meant := get_close_matches(name, known, n=1, cutoff=0.8)):

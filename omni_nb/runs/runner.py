@@ -65,7 +65,10 @@ class Place:
 
 
 class Runner:
-    """`place` may be another Runner, whose conversation this one then takes part in."""
+    """Holds an agent's options and conversation, and starts its turns.
+
+    `place` may be another Runner, whose conversation this one then takes part in.
+    """
 
     def __init__(
         self, options: Options, place: Place | Runner, host: Callable[[], Host], shared: Shared
@@ -87,7 +90,7 @@ class Runner:
         )
 
     def configure(self, options: Options) -> None:
-        """From the next turn on."""
+        """Use these options from the next turn on."""
         model, distiller, replay = options.model, options.distiller or options.model, options.replay
         self.options = options
         self.mode: Mode = "auto" if isinstance(replay, Path) else replay
@@ -113,16 +116,16 @@ class Runner:
         shared = self.shared if place is self else self.shared.copy()
         return Runner(options, place, self.surface.host, shared)
 
-    def aside(self, **changes: Any) -> Runner:
-        """With no history, on a line of its own in the same session."""
+    def without_history(self, **changes: Any) -> Runner:
+        """A runner with no history, on a line of its own in the same session."""
         own = self.conversation
         place = Place(Branch(own.journal, {}), own.session, new_id(), own.store)
         return self.derive(self.options.changed(**changes) if changes else self.options, place)
 
-    def calling(self, by: str, name: str, arguments: Json, **changes: Any) -> Runner:
-        """Its turn makes this one call, through the gate, and asks no model."""
+    def for_one_call(self, by: str, name: str, arguments: Json, **changes: Any) -> Runner:
+        """A runner whose turn makes this one call, through the gate, and asks no model."""
         model, steps = one_call(by, name, arguments), max(self.options.max_steps, 3)
-        return self.aside(model=model, discovery="static", max_steps=steps, **changes)
+        return self.without_history(model=model, discovery="static", max_steps=steps, **changes)
 
     def settings(self) -> Settings:
         """For a turn that starts now, when shared objects are as they are now."""
@@ -140,7 +143,9 @@ class Runner:
         return self.shared.equip(self.base.available)
 
     def _call_from_code(self, name: str, arguments: Json) -> Any:
-        run = finish(self.calling("code", name, arguments).new("run", Question(f"Call {name}.")))
+        run = run_and_wait(
+            self.for_one_call("code", name, arguments).new_driver("run", Question(f"Call {name}."))
+        )
         if not run.calls or run.calls[0].status != "ok":
             raise ToolError(f"{name}: {run.calls[0].result if run.calls else run.reason}")
         return run.calls[0].value
@@ -181,7 +186,7 @@ class Runner:
         self.runs[record.id] = run
         return run
 
-    def new(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
+    def new_driver(self, way: Way, question: Question, screen: Screen | None = None) -> Driver:
         """The driver of a new turn, which has not begun yet."""
         output = None if question.output is None else Output.of(question.output)
         started = question.started(self.base.model, output, self.surface.host())
@@ -193,7 +198,7 @@ class Runner:
         return self._drive(way, opening, run, mode, scope, question.key, screen)
 
     def start(self, question: Question, screen: Screen | None = None) -> Run:
-        driver = self.new("start", question, screen)
+        driver = self.new_driver("start", question, screen)
         driver.start()
         return driver.invocation.run
 
@@ -241,7 +246,7 @@ class Runner:
         return Driver(opening, invocation, stream=streamed)
 
     def check_edit(self, request: e.ApprovalRequested, arguments: Json) -> None:
-        """So that a typo does not spend the decision. A sub-agent checks its own, on resuming."""
+        """Refuse invalid edited arguments, leaving the call pending. A sub-agent checks its own."""
         latest, entry = self.conversation.latest, self._available().entry(request.name)
         if latest and entry and request.span in latest.calls:
             try:
@@ -250,7 +255,7 @@ class Runner:
                 raise OmniError(f"The call is still pending. {error}") from None
 
 
-def finish(driver: Driver) -> Run:
+def run_and_wait(driver: Driver) -> Run:
     """Block until the turn has ended, or waits."""
     try:
         for _ in driver.blocking():

@@ -1,4 +1,1 @@
-"""Keyword and vector search, and the indexes of messages and of assets that are built from both.
-
-Import from the modules. `documents`, `cards` and the embedders load at once; the others load numpy.
-"""
+"""Keyword and vector search: the parts of the indexes in memory/ and registry/."""

@@ -23,7 +23,7 @@ from omni_nb.search.embedders import Embedder, unit_vectors
 from omni_nb.search.vectors import Vectors
 
 BATCH = 32  # texts in one request to an embedder
-REST_SECONDS = 30.0
+COOLDOWN_SECONDS = 30.0
 
 
 def embed_cached(
@@ -43,13 +43,13 @@ def embed_cached(
 
 
 @dataclass
-class Rest:
+class Cooldown:
     """A time for which an embedder is left alone. It is true while it lasts."""
 
     until: float = 0.0
 
     def begin(self) -> None:
-        self.until = time.monotonic() + REST_SECONDS
+        self.until = time.monotonic() + COOLDOWN_SECONDS
 
     def __bool__(self) -> bool:
         return time.monotonic() < self.until

@@ -104,7 +104,7 @@ async def complete(service: Service, request: Request) -> Response:
     async def opening(screen: Screen) -> Driver:
         agent = await asyncio.to_thread(seeded)
         try:
-            return runner_of(agent).new("arun", question, screen)
+            return runner_of(agent).new_driver("arun", question, screen)
         except OmniError as error:
             raise Refusal(400, "invalid_body", str(error)) from None
 

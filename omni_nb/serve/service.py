@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from omni_nb.agent import Agent, runner_of, without_history
+from omni_nb.agent import Agent, in_new_journal, runner_of
 from omni_nb.core import events as e
 from omni_nb.core.errors import ContextOverflow, ModelError, OmniError
 from omni_nb.core.host import Screen
@@ -97,7 +97,7 @@ class Service:
         if not isinstance(agent, Agent):
             raise OmniError(f"The function for {name!r} must return an Agent, not {agent!r:.80}.")
         own = runner_of(agent).base
-        return without_history(
+        return in_new_journal(
             agent,
             instructions="\n\n".join(filter(None, [own.instructions, system])),
             approver=own.approver if callable(own.approver) else unasked,

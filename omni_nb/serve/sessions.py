@@ -77,7 +77,7 @@ class Session:
     async def send(self, text: str) -> None:
         async def opening(screen: Screen) -> Driver:
             # A key of its own, or a server in a notebook would tie its turns to a cell.
-            return runner_of(self.agent).new("arun", Question(text, key=new_id()), screen)
+            return runner_of(self.agent).new_driver("arun", Question(text, key=new_id()), screen)
 
         if self._job and self._job.run.status != "running":
             await self.until_idle()  # its last event may have reached the client first

@@ -1,4 +1,4 @@
-"""Running a call that has passed the gate, and journalling its result."""
+"""Running the calls that the gate has admitted, and journalling any call's result."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def in_batches(admitted: list[Admitted]) -> Iterator[list[Admitted]]:
 
 
 def alone_if_unsafe(turn: Turn, ready: Admitted) -> AbstractAsyncContextManager[None]:
-    """Sub-agents that work side by side take turns too, so one must not hold the lock itself."""
+    """The lock that lets one unsafe call run at a time. A sub-agent needs it for its own calls."""
     is_alone = ready.is_unsafe and not traits_of(ready.asset).delegates
     return turn.one_at_a_time if is_alone else nullcontext()
 

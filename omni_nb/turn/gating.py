@@ -29,7 +29,7 @@ async def admit(turn: Turn) -> list[Admitted]:
     return [each for call in turn.record.unanswered() if (each := await _admit(turn, call))]
 
 
-async def approve(turn: Turn, ready: Admitted) -> bool:
+async def may_run(turn: Turn, ready: Admitted) -> bool:
     """Whether to run a call now. If not, it has been answered, or else it waits for a decision."""
     if not ready.is_unsafe:
         return True

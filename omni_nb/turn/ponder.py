@@ -71,7 +71,7 @@ async def find_recorded_step(turn: Turn, must_answer: bool) -> Step | None:
     return step
 
 
-def repeat(turn: Turn, step: Step) -> None:
+def replay_step(turn: Turn, step: Step) -> None:
     """Take a step as it was recorded, with no model."""
     recorded, recording = step.finished, turn.replay.recording
     assert recorded
@@ -106,7 +106,9 @@ def _learn_limit(turn: Turn, refused: e.ModelStarted, tokens: int) -> None:
 async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Request, bytes]:
     """A request that is within the budget, also as it is reworded for this model."""
     model, window = turn.settings.model, turn.window
-    for _ in range(OVERFLOW_TRIES):
+    for attempt in range(OVERFLOW_TRIES):
+        if attempt:
+            await fit(turn)
         plain = window.request(must_answer, turn.settings.shared)
         request = model.adapt(plain)
         adapted = None if request is plain else request
@@ -115,7 +117,6 @@ async def _prepare(turn: Turn, must_answer: bool) -> tuple[e.ModelStarted, Reque
         if tokens <= budget:
             break
         turn.reserved = tokens - window.tokens()
-        await fit(turn)
     else:
         raise ContextOverflow(
             f"The request needs about {tokens:,} tokens, and the budget is {budget:,}. "

@@ -129,7 +129,7 @@ class Turn:
     # These are settled by `prepare`.
     pins: list[StoredHit] = field(default_factory=list)
     has_notes: bool = False
-    has_memory_tools: bool = False  # with the memory tools
+    has_memory_tools: bool = False
     reserved: int = 0  # tokens that the model adds when it rewords a request
     # These are kept by `following.follow`.
     following: Recorded | None = None

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import omni_nb as omni
-from omni_nb.agent import without_history
+from omni_nb.agent import in_new_journal
 from omni_nb.core.errors import ContextOverflow
 from tests.support.provider import Raw, Say, call, error
 
@@ -62,7 +62,7 @@ def test_thinking_survives_a_restart(serve):
     agent, provider = serve(CLAUDE, THOUGHT_CALL, "1", "Yes.", agent={"session": "kept"})
     agent.run("Add.")
     again = omni.connect(CLAUDE, base_url=provider.url)
-    without_history(agent, "kept", model=again).run("Sure?")
+    in_new_journal(agent, "kept", model=again).run("Sure?")
     assert signatures(provider.requests[2]) == ["signed1"]
 
 

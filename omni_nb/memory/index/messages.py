@@ -24,9 +24,7 @@ from omni_nb.search.documents import (
 )
 from omni_nb.search.embedders import Embedder
 from omni_nb.search.fusion import Fusion, default_fusion
-from omni_nb.search.upkeep import (
-    failure_notice,
-)
+from omni_nb.search.upkeep import failure_notice
 from omni_nb.search.worker import Worker
 
 _READ_WITHOUT_WAITING = 4000  # documents; a longer backlog is left to the background

@@ -14,11 +14,7 @@ from omni_nb.search.cache import EmbeddingCache
 from omni_nb.search.documents import PASSAGE_LENGTH, DocumentSource, IndexProgress, Report, passages
 from omni_nb.search.embedders import Embedder, HashingEmbedder, LocalEmbedder, unit_vectors
 from omni_nb.search.tokens import digest
-from omni_nb.search.upkeep import (
-    BATCH,
-    Rest,
-    embed_cached,
-)
+from omni_nb.search.upkeep import BATCH, Cooldown, embed_cached
 from omni_nb.search.vectors import VectorIndex, Vectors
 
 SLOTS = 16  # how many of a document's passages are embedded; a label is id * SLOTS + passage
@@ -49,7 +45,7 @@ class VectorHalf:
         self._vectors: VectorIndex | None = None
         self._through = -1
         self._unsaved = 0
-        self._after_failure, self._after_delay = Rest(), Rest()
+        self._after_failure, self._after_delay = Cooldown(), Cooldown()
         self._failed_slowly = False
 
     def catch_up(self, stopping: Callable[[], bool]) -> None:
@@ -79,7 +75,7 @@ class VectorHalf:
     def retry_now(self) -> None:
         """End a pause, unless finding out that the embedder is still down takes long."""
         if not self._failed_slowly:
-            self._after_failure = Rest()
+            self._after_failure = Cooldown()
 
     def nearest(
         self, vector: Vectors, k: int, allowed: Callable[[int], bool] | None

@@ -21,12 +21,7 @@ from omni_nb.search.documents import IndexNotice, IndexProgress, Report
 from omni_nb.search.embedders import Embedder, unit
 from omni_nb.search.keywords import Floats, Ints, KeywordIndex, Mask
 from omni_nb.search.tokens import fragments, query_terms
-from omni_nb.search.upkeep import (
-    BATCH,
-    Rest,
-    embed_cached,
-    failure_notice,
-)
+from omni_nb.search.upkeep import BATCH, Cooldown, embed_cached, failure_notice
 from omni_nb.search.vectors import VectorIndex, Vectors
 from omni_nb.search.worker import Worker
 
@@ -55,7 +50,7 @@ class CardIndex:
         self._embedded = self._saved = 0  # rows: embedded in this process, and in the last file
         self._failure: Exception | None = None
         self._trouble: IndexNotice | None = None
-        self.rest = Rest()
+        self.rest = Cooldown()
         self._worker = Worker(self._catch_up, self._fail)
 
     def rows_of(self, cards: Sequence[Card], report: Report) -> Ints:

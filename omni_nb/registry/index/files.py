@@ -12,10 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omni_nb.search.tokens import digest
-from omni_nb.search.upkeep import (
-    read_arrays,
-    write_arrays,
-)
+from omni_nb.search.upkeep import read_arrays, write_arrays
 
 Arrays = dict[str, dict[str, NDArray[Any]]]  # by part, then by name
 
