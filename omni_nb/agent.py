@@ -188,7 +188,7 @@ class Agent:
     ) -> AsyncIterator[e.Event]:
         """`stream`, for async code."""
         question = Question(prompt, output, files, cells, key, replay)
-        return astream(partial(self._runner.new, "astream", question))
+        return astream(partial(self._runner.new_driver, "astream", question))
 
     def start(
         self,

@@ -79,13 +79,14 @@ def test_every_dotted_name_exists(page):
                 functools.reduce(getattr, names, roots[first])
         except (AttributeError, ImportError):
             missing.append(dotted)
-    assert [x for x in missing if not NOT_PYTHON.search(x)] == []
+    attributes = "".join(x.read_text("utf-8") for x in CHECKOUT.glob("omni_nb/trace/*.py"))
+    assert [x for x in missing if not (NOT_PYTHON.search(x) or f'"{x}' in attributes)] == []
 
 
 @named(PAGES)
 def test_every_source_file_that_is_named_exists(page):
     for name in re.findall(r"(?m)^(?:\w+/)+\w+\.py$", code_in(page)):
-        assert (CHECKOUT / name).exists() or (CHECKOUT / "omni_nb" / name).exists(), name
+        assert any((CHECKOUT / x / name).exists() for x in ("", "omni_nb", "tests")), name
 
 
 def anchors(page):
