@@ -48,7 +48,7 @@ NEEDING = {
     "lab": lambda: command("lab"),
     "local": lambda: omni.Agent("local").run("Hello"),
     "mcp": lambda: omni.MCP(["true"]),
-    "sandbox": lambda: toolkit.python(server="http://127.0.0.1:1"),
+    "sandbox": lambda: called(toolkit.python(server="http://127.0.0.1:1"), code="1"),
     "serve": lambda: command("serve"),
     "tracing": lambda: omni.trace_to("http://127.0.0.1:1"),
     "web": lambda: called(toolkit.web_search(), query="tea"),
