@@ -40,17 +40,20 @@ def command(*words):
 
 with open("a.pdf", "wb") as file:  # noqa: PTH123
     file.write(b"%PDF-1.4\n")
+NOWHERE = "http://127.0.0.1:1"
 NEEDING = {
-    "a2a": lambda: omni.RemoteAgent("http://127.0.0.1:1"),
-    "anthropic": lambda: omni.connect("anthropic:claude", api_key="none"),
+    "a2a": lambda: omni.RemoteAgent(NOWHERE),
+    "anthropic": lambda: omni.connect("anthropic:claude", api_key="k", base_url=NOWHERE).reply(
+        "Hi"
+    ),
     "documents": lambda: called(toolkit.reader("."), path="a.pdf"),
     "evals": results.plot_context,
     "lab": lambda: command("lab"),
     "local": lambda: omni.Agent("local").run("Hello"),
     "mcp": lambda: omni.MCP(["true"]),
-    "sandbox": lambda: called(toolkit.python(server="http://127.0.0.1:1"), code="1"),
+    "sandbox": lambda: called(toolkit.python(server=NOWHERE), code="1"),
     "serve": lambda: command("serve"),
-    "tracing": lambda: omni.trace_to("http://127.0.0.1:1"),
+    "tracing": lambda: omni.trace_to(NOWHERE),
     "web": lambda: called(toolkit.web_search(), query="tea"),
 }
 for extra in sys.argv[1:]:
