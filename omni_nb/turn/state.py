@@ -146,7 +146,7 @@ class Turn:
     @property
     def writes_code(self) -> bool:
         """Whether the model acts by code. Under a recording it has not started, and cannot say."""
-        requests = (step.started.adapted for step in self.record.steps)
+        requests = (step.started.adapted for step in self.record.steps[-1:])
         return model_traits(self.settings.model).writes_code or any(
             x and x.written_calls for x in requests
         )
