@@ -74,7 +74,7 @@ def test_a_run_ended_halfway_resumes_without_repeating_a_finished_task(project, 
     environment = os.environ | {"TMPDIR": str(Path("tmp").absolute())}
     with subprocess.Popen([sys.executable, "-m", "omni_nb", *command], env=environment) as child:
         try:
-            until(lambda: len(asked()) == 5 or child.poll() is not None)
+            until(lambda: len(asked()) == 5 or child.poll() is not None, seconds=120)
             child.send_signal(how)
             assert child.wait(60) == code
         finally:

@@ -33,9 +33,9 @@ class Trial:
 
     def stop_at_progress(self):
         run = self.agent.start("Go.")
-        until(lambda: self.progress)
+        until(lambda: self.progress, seconds=60)
         run.cancel()
-        until(lambda: run.status == "stopped")
+        until(lambda: run.status == "stopped", seconds=60)
 
     def offered(self, step=0):
         return [tool["function"]["name"] for tool in self.model.requests[step].get("tools", [])]

@@ -30,7 +30,7 @@ def test_a_server_starts_at_the_first_run_and_only_once(plain, starts):
     trials = [Trial(plain(env={"STARTS": starts}, name=name), call("pid")) for name in "abc"]
     assert pids(starts) == []
     runs = [trial.agent.start("Go.") for trial in trials]
-    until(lambda: all(each.status == "done" for each in runs))
+    until(lambda: all(each.status == "done" for each in runs), seconds=60)
     assert [each.calls[0].result for each in runs] == pids(starts) * 3
 
 
@@ -42,7 +42,7 @@ def test_the_sdk_is_not_imported_until_then():
 def test_close_ends_the_server_and_its_children_until_the_next_run(plain):
     done = run(server := plain(), call("pid"), call("spawn"))
     server.close()
-    until(lambda: not any(map(is_alive, done.results)))
+    until(lambda: not any(map(is_alive, done.results)), seconds=60)
     assert is_alive(run(server, call("pid")).results[0])
 
 
@@ -56,7 +56,7 @@ def test_one_that_dies_in_a_call_is_named_with_its_log_and_reconnected(plain):
 def test_one_that_died_between_runs_costs_no_call(plain):
     before, child = run(server := plain(), call("pid"), call("spawn")).results
     os.kill(int(before), signal.SIGKILL)
-    until(lambda: not is_alive(child))
+    until(lambda: not is_alive(child), seconds=60)
     assert is_alive(run(server, call("pid")).results[0])
 
 
@@ -117,16 +117,19 @@ def test_one_that_hangs_at_the_start_holds_up_only_the_first_turn(plain, tmp_pat
     assert "could not start (no answer in 2 s)" in notice and "Welcome to the plain" in notice
     assert "has not started yet" in run(server).notices[0]
     (tmp_path / "go").touch()
-    until(lambda: "pid" in run(server).offered())
+    until(lambda: "pid" in run(server).offered(), seconds=60)
 
 
 def test_stop_during_a_slow_start_keeps_the_server(plain, starts, tmp_path, monkeypatch):
     monkeypatch.setattr("omni_nb.assets.mcp.source.PATIENCE_SECONDS", 0)
     server = plain(env={"STARTS": starts, "WAITS_FOR": tmp_path / "go"})
     stopped = (trial := Trial(server)).agent.start("Go.")
-    until(lambda: pids(starts) and "Waiting for the MCP server 'plain'" in str(trial.events))
+    until(
+        lambda: pids(starts) and "Waiting for the MCP server 'plain'" in str(trial.events),
+        seconds=60,
+    )
     stopped.cancel()
-    until(lambda: stopped.status == "stopped")
+    until(lambda: stopped.status == "stopped", seconds=60)
     (tmp_path / "go").touch()
     assert run(server, call("pid")).results == pids(starts)
 
@@ -179,7 +182,7 @@ def test_a_server_lives_across_cells_and_ends_with_the_kernel(ending, starts, tm
             os.kill(kernel.provisioner.pid, signal.SIGKILL)
         else:
             kernel.shutdown_kernel()
-        until(lambda: not is_alive(server) and not is_alive(child))
+        until(lambda: not is_alive(server) and not is_alive(child), seconds=60)
     finally:
         client.stop_channels()
         if kernel.has_kernel:

@@ -60,7 +60,7 @@ def test_progress_is_shown(server):
 
 def test_stop_cancels_the_call_on_the_server(server, tmp_path):
     Trial(server, call("wait", mark=str(tmp_path / "cancelled"))).stop_at_progress()
-    until((tmp_path / "cancelled").exists)
+    until((tmp_path / "cancelled").exists, seconds=60)
     assert run(server, call("city", name="Lyon")).calls[0].status == "ok"
 
 
@@ -75,7 +75,7 @@ def test_a_change_between_runs_is_heard(server, tmp_path):
     run(server, call("learn", name=later, after=str(tmp_path / "now")))
     assert later not in run(server).offered()
     (tmp_path / "now").touch()
-    until(lambda: later in run(server).offered())
+    until(lambda: later in run(server).offered(), seconds=60)
 
 
 def test_a_wrong_key_is_named_as_the_cause_and_not_shown(mcp, web):

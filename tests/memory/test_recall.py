@@ -152,7 +152,7 @@ def test_embedding_is_a_span_of_the_turn_that_it_ends_in():
 
     def wait() -> str:
         embedder.working.set()
-        until(lambda: any(isinstance(event, events.Embedded) for event in seen))
+        until(lambda: any(isinstance(event, events.Embedded) for event in seen), seconds=20)
         return "done"
 
     agent = small_agent(embedder=embedder, assets=[wait], hooks=[seen.append])

@@ -41,7 +41,7 @@ def test_memos_is_shared_by_one_users_sessions(server):
     first = session("ada")
     first.run(FACT)
     chat_until_distilled(first)
-    until(lambda: FACT in server.texts)
+    until(lambda: FACT in server.texts, seconds=20)
     assert FACT in text_of(session("ada").run(QUESTION).requests[0])
     assert not session("bo").memory.search(QUESTION)
     assert [hit.text for hit in first.memory.search(QUESTION)].count(FACT) == 1
@@ -61,7 +61,7 @@ def test_a_memos_outage_stops_no_run_and_is_made_up_for_even_after_a_restart(ser
     server.is_down, agent = False, session()
     gone = agent.memory.to_frame().query("not in_window").text
     agent.run("Hello")
-    until(lambda: len(server.texts) >= len(gone))
+    until(lambda: len(server.texts) >= len(gone), seconds=20)
     assert server.texts[: len(gone)] == list(gone)
 
 
@@ -73,5 +73,5 @@ def test_run_all_does_not_send_memos_the_same_messages_again(server, notebook):
             notebook.run(f"cell{n}", agent, f"{n} " + FACT * 25)
         agent.run(last)
         chat_until_distilled(agent, 2)
-        until(lambda: agent.run("Hello") and last in server.texts)  # noqa: B023
+        until(lambda: agent.run("Hello") and last in server.texts, seconds=20)  # noqa: B023
     assert server.texts.count("0 " + FACT * 25) == 1

@@ -182,7 +182,7 @@ def test_a_client_that_leaves_cancels_its_run_and_frees_its_place(serve, hold, s
         refused = server.http.post("/chat/completions", json=asking)
         assert (refusal(refused), refused.headers["retry-after"]) == ((429, "too_many_runs"), "1")
     assert hold.left.wait(PATIENCE)
-    until(lambda: getattr(events[-1], "status", "") == "stopped")
+    until(lambda: getattr(events[-1], "status", "") == "stopped", seconds=60)
     assert server.ask("Next").choices[0].message.content == "Here."
 
 

@@ -35,7 +35,7 @@ def test_nothing_of_a_request_stays_in_memory(serve):
         server.ask("Whole")
         list(server.ask("Streamed", stream=True))
         server.ask("Abandoned " * 100, stream=True).close()
-    until(lambda: alive() <= before)
+    until(lambda: alive() <= before, seconds=60)
 
 
 @pytest.mark.slow

@@ -243,7 +243,7 @@ def test_a_quiet_stream_is_kept_alive_and_not_buffered(serve, monkeypatch):
         with server.http.stream("GET", path) as response:
             return response.status_code == 200
 
-    until(has_room)
+    until(has_room, seconds=60)
 
 
 def test_deleting_stops_the_turn_ends_the_stream_and_removes_the_files(serve, hold, omni_home):
@@ -270,5 +270,5 @@ def test_idle_sessions_are_closed_and_open_again(serve, monkeypatch, omni_home):
     sessions = [server.session() for _ in range(6)]
     for number, session in enumerate(sessions):
         server.say(session, str(number))
-    until(lambda: open_sessions() == 2)
+    until(lambda: open_sessions() == 2, seconds=60)
     assert server.say(sessions[0], "again")["text"] == "0 | again"

@@ -5,7 +5,7 @@ import time
 import psutil
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"

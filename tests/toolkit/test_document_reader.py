@@ -239,10 +239,10 @@ def test_stop_ends_the_parser(folder):
     (folder / "wild.pdf").write_bytes(pdf(*[SLOW_PDF] * 20))
     model = ScriptedModel([call("read_document", path="wild.pdf")])
     run = omni.Agent(model, assets=[omni.toolkit.reader(folder)]).start("Go")
-    until(parsers)
+    until(parsers, seconds=60)
     [parser] = parsers()
     run.cancel()
-    until(lambda: not parser.is_running())
+    until(lambda: not parser.is_running(), seconds=60)
     assert run.calls[0].status == "interrupted"
 
 

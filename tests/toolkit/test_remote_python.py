@@ -56,7 +56,7 @@ def jupyter_server(home):
 
     try:
         info = home / f"jpserver-{process.pid}.json"
-        until(lambda: info.exists() and info.read_text().endswith("}"))
+        until(lambda: info.exists() and info.read_text().endswith("}"), seconds=60)
         url = json.loads(info.read_text())["url"]
         yield SimpleNamespace(
             url=url, root=root, kill=kill, api=api, kernels=lambda: api("GET", "kernels").json()
@@ -151,7 +151,7 @@ def start_sleeping(python, server):
     code = "import time; mark = 3; open('began', 'w').close(); time.sleep(999)"
     model = ScriptedModel([call("python", code=code), "Done."])
     run = omni.Agent(model, assets=[python], approver=lambda _: True).start("Go")
-    until(lambda: any(server.root.glob("*/began")))
+    until(lambda: any(server.root.glob("*/began")), seconds=60)
     return run
 
 
@@ -186,7 +186,7 @@ def test_a_server_that_goes_away_is_reported(tmp_path, use):
 
 def test_the_kernel_ends_with_the_agent_that_held_it(server, use):
     assert use(omni.toolkit.python(server=server.url, token=TOKEN), code="1").result == "1"
-    until(lambda: gc.collect() >= 0 and not any(server.root.glob("omni-nb-*")))
+    until(lambda: gc.collect() >= 0 and not any(server.root.glob("omni-nb-*")), seconds=60)
     assert server.kernels() == []
 
 

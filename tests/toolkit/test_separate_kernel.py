@@ -74,7 +74,7 @@ def test_stop_interrupts_the_kernel(apart, tmp_path):
     began = tmp_path / "began"
     code = f"import time; mark = 3; open({str(began)!r}, 'w').close(); time.sleep(999)"
     run = apart(code, timeout=999).start("Go")
-    until(began.exists)
+    until(began.exists, seconds=60)
     run.cancel()
     assert run.calls[0].status == "interrupted"
     assert results(apart("mark")) == ["3"]
@@ -98,7 +98,7 @@ def test_the_kernel_ends_with_its_parent(ending):
         except psutil.NoSuchProcess:
             return True
 
-    until(ended)
+    until(ended, seconds=60)
 
 
 def test_a_folder_is_the_working_directory_of_that_tool_alone(use, folder):

@@ -187,9 +187,9 @@ def test_a_bad_answer_names_its_cause(site, read, page, cause):
 def test_a_slow_answer_meets_the_time_limit_or_stop(site, read, monkeypatch):
     model = ScriptedModel([call("read_page", url=site.add("/a", dripping()))])
     run = omni.Agent(model, assets=[read]).start("Go")
-    until(lambda: site.requests)
+    until(lambda: site.requests, seconds=60)
     run.cancel()
-    until(lambda: site.requests[0].wfile.closed)
+    until(lambda: site.requests[0].wfile.closed, seconds=60)
     assert run.calls[0].status == "interrupted"
     monkeypatch.setattr(fetching, "SECONDS", 0.3)
     with pytest.raises(ToolError, match=r"more than 0\.3 s"):
