@@ -140,9 +140,7 @@ class Agent:
             cells: Also send this many of the last cells run, with their output.
             key: Names the turn. Another with the same key replaces it, wherever it is run.
         """
-        return run_and_wait(
-            self._runner.new_driver("run", Question(prompt, output, files, cells, key, replay))
-        )
+        return self._runner.run(Question(prompt, output, files, cells, key, replay))
 
     async def arun(
         self,
@@ -352,11 +350,7 @@ def _as_sub_agent(agent: Agent) -> SubAgent:
 
 def ask(prompt: str, *, output: Any = None, files: Files = (), **options: Any) -> Run:
     """One run with no history. The options are those of `Agent`."""
-    return run_and_wait(
-        runner_of(Agent(**options))
-        .without_history()
-        .new_driver("run", Question(prompt, output, files))
-    )
+    return runner_of(Agent(**options)).without_history().run(Question(prompt, output, files))
 
 
 def _host() -> Host:

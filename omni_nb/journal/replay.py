@@ -112,8 +112,10 @@ class Replay:
 
     def ran_when_recorded(self, call: CallRecord) -> bool:
         """Whether a replayed reply's call was let run at the time, and with no edit."""
+        if not call.reply.replayed:
+            return False
         runs = (self.followed or self.journal).with_key(ToolStarted, fingerprint(call), limit=200)
-        return call.reply.replayed and any(run.arguments == call.proposed for run in runs)
+        return any(run.arguments == call.proposed for run in runs)
 
     def earlier(self, call: CallRecord, session: str) -> Earlier | None:
         """The last run of this call in this cell, or one anywhere in the session that was lost."""

@@ -205,9 +205,7 @@ def _failure(result: str, code: str, shared: tuple[str, ...]) -> str:
 
 def _changes(node: ast.AST, shared: tuple[str, ...]) -> bool:
     match node:
-        case ast.Assign(targets=[target, *_]) | ast.AugAssign(target=target):
-            changed = ast.unparse(target)
-        case ast.Delete(targets=[target, *_]):
+        case ast.Assign([target, *_]) | ast.Delete([target, *_]) | ast.AugAssign(target):
             changed = ast.unparse(target)
         case ast.Expr(value=ast.Call()) if "inplace=True" in ast.unparse(node):
             changed = ast.unparse(node)

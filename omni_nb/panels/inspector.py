@@ -26,11 +26,8 @@ class Inspector(Drawn):
     _template = "memory"
 
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._conversation, self._surface = (
-            runner,
-            runner.conversation,
-            runner.surface,
-        )
+        self._runner, self._surface = runner, runner.surface
+        self._conversation = runner.conversation
         self._recall, self._store = runner.conversation.memory, runner.conversation.store
 
     @property

@@ -143,9 +143,7 @@ class Runner:
         return self.shared.equip(self.base.available)
 
     def _call_from_code(self, name: str, arguments: Json) -> Any:
-        run = run_and_wait(
-            self.for_one_call("code", name, arguments).new_driver("run", Question(f"Call {name}."))
-        )
+        run = self.for_one_call("code", name, arguments).run(Question(f"Call {name}."))
         if not run.calls or run.calls[0].status != "ok":
             raise ToolError(f"{name}: {run.calls[0].result if run.calls else run.reason}")
         return run.calls[0].value
@@ -196,6 +194,9 @@ class Runner:
             opening = partial(inside_tool, scope, started)
         run = self._make_run(TurnRecord(new_id()), replace(self.base, output=output))
         return self._drive(way, opening, run, mode, scope, question.key, screen)
+
+    def run(self, question: Question) -> Run:
+        return run_and_wait(self.new_driver("run", question))
 
     def start(self, question: Question, screen: Screen | None = None) -> Run:
         driver = self.new_driver("start", question, screen)

@@ -39,9 +39,8 @@ def follow(turn: Turn, must_answer: bool = False) -> Step | None:
     if journal is None or (was is None and turn.has_asked):
         return None
     if not turn.asking:  # a resumed turn is the same asking as before
-        turn.asking = (_first_key(turn.record) or turn.replay.key(_identity(turn))).partition("#")[
-            2
-        ]
+        key = _first_key(turn.record) or turn.replay.key(_identity(turn))
+        turn.asking = key.partition("#")[2]
     for recorded in _candidates(turn, journal, was):
         difference = _difference(turn, recorded, must_answer)
         if not difference and _is_same_asking(recorded, turn.asking):
